@@ -1,0 +1,98 @@
+//! Known contents: the elements of small tensors that follow from constants and extents.
+//!
+//! They are derived from every structured op as it is made, so any operator that is defined as one passes them on.
+
+use std::sync::Arc;
+
+use crate::{Expr, Graph, Loop, Node, OpKind, Result, Scalar, Structured, Tensor, Type, Value, ensure};
+
+/// The elements of a small tensor in row-major order, each a number or an index expression.
+pub type Contents = Arc<[Scalar]>;
+
+/// The most elements for which contents are kept.
+pub const MAX_CONTENTS: usize = 64;
+
+/// Float contents serve only as scales and bounds, so fewer are kept, and a bias stays plain data.
+const MAX_FLOAT_CONTENTS: usize = 8;
+
+/// How many scalar nodes may be evaluated for one op.
+const EFFORT: u32 = 20_000;
+
+impl Graph {
+    /// Drafts a tensor whose elements are numbers and index expressions.
+    pub fn literal(&mut self, ty: Type, contents: Contents) -> Result<Value> {
+        ensure!(ty.count() == contents.len().into(), "{ty} cannot hold {} elements", contents.len());
+        ensure!(ty.static_shape().is_some(), "the shape of a literal must be constant, but it is {ty}");
+        for element in contents.iter() {
+            ensure!(is_known(element), "an element of a literal must be a number or an expression of extents");
+            ensure!(element.dtype() == ty.dtype, "an element of {ty} is {}", element.dtype());
+        }
+        Ok(self.draft_one(OpKind::Literal(ty.clone(), contents.clone()), &[], (ty, Some(contents))))
+    }
+}
+
+pub(crate) fn of_tensor(tensor: &Tensor) -> Option<Contents> {
+    is_small(&tensor.ty(), tensor.count()).then(|| tensor.numbers().map(Scalar::from).collect())
+}
+
+pub(crate) fn of_structured(graph: &Graph, op: &Structured, operands: &[Value]) -> Option<Contents> {
+    if !operands.iter().all(|&operand| graph.contents(operand).is_some()) {
+        return None;
+    }
+    let points = points(&op.loops).filter(|points| is_small(&op.ty(), points.len()))?;
+    let mut evaluator = Evaluator { graph, operands, effort: EFFORT };
+    points.iter().map(|point| evaluator.evaluate(&op.body.substitute(point).ok()?).filter(is_known)).collect()
+}
+
+fn is_small(ty: &Type, count: usize) -> bool {
+    count <= if ty.dtype.is_float() { MAX_FLOAT_CONTENTS } else { MAX_CONTENTS }
+}
+
+fn is_known(scalar: &Scalar) -> bool {
+    scalar.as_number().is_some() || scalar.as_index().is_some_and(|index| index.level().is_none() && !index.overflowed())
+}
+
+/// Every position of a short nest of loops with constant extents, in row-major order.
+fn points(loops: &[Loop]) -> Option<Vec<Vec<(Loop, Expr)>>> {
+    loops.iter().try_fold(vec![Vec::new()], |points, it| {
+        let trips = it.extent.as_constant().filter(|trips| trips.saturating_mul(1.max(points.len() as i64)) <= MAX_CONTENTS as i64)?;
+        let step = |point: &Vec<_>, trip: i64| [point.clone(), vec![(it.clone(), trip.into())]].concat();
+        Some(points.iter().flat_map(|point| (0..trips).map(move |trip| step(point, trip))).collect())
+    })
+}
+
+struct Evaluator<'a> {
+    graph: &'a Graph,
+    operands: &'a [Value],
+    effort: u32,
+}
+
+impl Evaluator<'_> {
+    fn evaluate(&mut self, scalar: &Scalar) -> Option<Scalar> {
+        self.effort = self.effort.checked_sub(1)?;
+        match scalar.node() {
+            Node::Read(read) => {
+                let tensor = self.operands[read.tensor as usize];
+                let mut position = 0;
+                for (index, extent) in read.indices.iter().zip(self.graph.ty(tensor).static_shape()?) {
+                    match usize::try_from(self.evaluate(index)?.as_index()?.as_constant()?) {
+                        Ok(index) if index < extent => position = position * extent + index,
+                        _ => return self.evaluate(read.default.as_ref()?),
+                    }
+                }
+                Some(self.graph.contents(tensor)?[position].clone())
+            }
+            Node::Reduce(reduce) => {
+                let dtype = scalar.dtype();
+                let wide = if dtype.is_float() { crate::DType::F64 } else { dtype };
+                let mut total = Scalar::from(reduce.combiner.identity(wide)?);
+                for point in points(&reduce.loops)? {
+                    let element = self.evaluate(&reduce.body.substitute(&point).ok()?)?.cast(wide).ok()?;
+                    total = Scalar::apply(reduce.combiner, &[total, element]).ok()?;
+                }
+                total.cast(dtype).ok()
+            }
+            _ => scalar.map_children(|child| self.evaluate(child).ok_or(crate::Error(String::new()))).ok(),
+        }
+    }
+}

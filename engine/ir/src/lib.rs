@@ -1,0 +1,39 @@
+//! Tenon's IR: one graph form that holds a model from ONNX operators down to tiled loops.
+//!
+//! The core is small: index expressions ([`Expr`]), scalar expressions ([`Scalar`]), the structured op, and regions.
+//! Every other operator is a [`Named`] op whose meaning this crate does not know.
+
+mod access;
+mod contents;
+mod dtype;
+mod error;
+mod function;
+mod graph;
+mod index;
+mod number;
+mod op;
+mod print;
+mod program;
+mod region;
+mod scalar;
+mod structured;
+mod tensor;
+pub mod transform;
+mod types;
+mod verify;
+
+pub use access::{Access, dense_strides, reshaped_indices};
+pub use contents::{Contents, MAX_CONTENTS};
+pub use dtype::DType;
+pub use error::{Error, Result, suggestion};
+pub use function::Function;
+pub use graph::{Definition, Graph, Op, OpData, Touch, Value};
+pub use index::{Atom, Expr, Loop, MAX_EXTENT, Range, Symbol, Term};
+pub use number::Number;
+pub use op::{Attribute, Constant, Named, OpKind, Region, Schedule, Structured, TileLoop, Tiles};
+pub use print::{FORMAT_VERSION, Printed, print};
+pub use program::{Bindings, Guard, Program};
+pub use scalar::{Node, Read, Reduce, Scalar};
+pub use tensor::{Element, Tensor};
+pub use types::Type;
+pub use verify::verify;

@@ -1,0 +1,12 @@
+//! The general actions that rules build passes and schedules from.
+//!
+//! Each drafts a value that equals its first argument, and changes nothing else. Each checks its own legality, and
+//! an error means only that it does not apply. None holds a policy.
+
+mod inline;
+mod tile;
+mod wrap;
+
+pub use inline::inline;
+pub use tile::{fuse, tile, with_tiles};
+pub use wrap::{clone_into, wrap_dispatch, wrap_global};

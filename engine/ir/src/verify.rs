@@ -1,0 +1,120 @@
+//! The verifier. A program is valid when:
+//!
+//! - exactly the ops that an output depends on are live, they form no cycle, and their use counts are right;
+//! - each core op's operands and results have the types that its kind implies;
+//! - every loop that an expression mentions is in scope, and every symbol is an extent of some input;
+//! - tiles cover their result exactly once;
+//! - a global is at the top level, reads only constants and globals, and mentions no symbol.
+//!
+//! Named ops are typed by the rule language as they are made, and reads are bounded by the targets.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+
+use crate::structured::check_shape;
+use crate::{Atom, Attribute, Error, Expr, Graph, Guard, Node, OpData, OpKind, Program, Result, Symbol, Value, ensure};
+
+/// Checks a program's invariants.
+pub fn verify(program: &Program) -> Result<()> {
+    ensure!(program.input_names.len() == program.graph.inputs().len(), "not every input has one name");
+    ensure!(program.output_names.len() == program.graph.outputs().len(), "not every output has one name");
+    let symbols = program.symbols();
+    for guard in &program.guards {
+        let (Guard::Equal(a, b) | Guard::AtMost(a, b)) = guard;
+        check_symbols(a, &symbols).and(check_symbols(b, &symbols))?;
+    }
+    verify_graph(&program.graph, &symbols, true)
+}
+
+/// Checks that a region can run before any input is known.
+pub(crate) fn check_load_time(region: &Graph) -> Result<()> {
+    verify_graph(region, &[], false)
+}
+
+fn verify_graph(graph: &Graph, symbols: &[Symbol], top: bool) -> Result<()> {
+    let order = graph.order();
+    ensure!(order.len() == graph.live_count(), "an op that no output depends on is live");
+    let (mut done, mut uses) = (EntitySet::new(), SecondaryMap::<Value, usize>::new());
+    for &input in graph.inputs() {
+        graph.ty(input).shape.iter().try_for_each(|extent| check_symbols(extent, symbols))?;
+    }
+    for &op in &order {
+        let data = graph.op(op);
+        for &operand in &data.operands {
+            ensure!(graph.defining_op(operand).is_none_or(|producer| done.contains(producer)), "the ops form a cycle");
+            uses[operand] += 1;
+        }
+        verify_op(graph, data, symbols, top).map_err(|error| match &data.origin {
+            Some(origin) => Error(format!("node `{origin}`: {error}")),
+            None => error,
+        })?;
+        done.insert(op);
+    }
+    graph.outputs().iter().for_each(|&output| uses[output] += 1);
+    let values = order.iter().flat_map(|&op| &graph.op(op).results).chain(graph.inputs());
+    ensure!(values.copied().all(|value| uses[value] == graph.use_count(value)), "a use count is out of date");
+    Ok(())
+}
+
+fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Result<()> {
+    let mut mentioned: Vec<&Expr> = Vec::new();
+    for &result in &op.results {
+        check_shape(graph.ty(result), &graph.tile_loops)?;
+        mentioned.extend(graph.ty(result).shape.iter());
+    }
+    let operand_types = || op.operands.iter().map(|&operand| graph.ty(operand));
+    match &op.kind {
+        OpKind::Constant(_) | OpKind::Dispatch(_) => {}
+        OpKind::Literal(_, contents) => mentioned.extend(contents.iter().filter_map(|element| element.as_index())),
+        OpKind::Named(named) => named.attributes.iter().for_each(|(_, value)| collect_indices(value, &mut mentioned)),
+        OpKind::Reshape(ty) => {
+            let source = graph.ty(op.operands[0]);
+            let differ = (source.count() - ty.count()).as_constant().is_some_and(|difference| difference != 0);
+            ensure!(source.dtype == ty.dtype && !differ, "{source} cannot be reshaped to {ty}");
+        }
+        OpKind::Structured(structured) => {
+            structured.check_scopes(&graph.tile_loops)?;
+            let mut fitting = true;
+            structured.body.walk(&mut |scalar| match scalar.node() {
+                Node::Read(read) => {
+                    let ty = operand_types().nth(read.tensor as usize);
+                    fitting &= ty.is_some_and(|ty| ty.dtype == scalar.dtype() && ty.rank() == read.indices.len());
+                }
+                Node::Index(index) => mentioned.push(index),
+                Node::Reduce(reduce) => mentioned.extend(reduce.loops.iter().map(|it| &it.extent)),
+                _ => {}
+            });
+            ensure!(fitting, "a read does not fit its operand");
+        }
+        OpKind::Tiles(tiles) => {
+            tiles.check(&graph.tile_loops)?;
+            mentioned.extend(tiles.loops.iter().map(|it| &it.size).chain([&tiles.threads]));
+        }
+        OpKind::Global(_) => {
+            ensure!(top, "a global is inside a region");
+            let loaded = |&operand: &Value| match graph.kind(operand) {
+                Some(OpKind::Literal(_, contents)) => contents.iter().all(|element| element.as_number().is_some()),
+                other => matches!(other, Some(OpKind::Constant(_) | OpKind::Global(_))),
+            };
+            ensure!(op.operands.iter().all(loaded), "a global reads a value that is neither a constant nor a global");
+        }
+    }
+    if let Some(region) = op.kind.region() {
+        ensure!(region.inputs().iter().map(|&it| region.ty(it)).eq(operand_types()), "a region's inputs differ from its operands");
+        verify_graph(region, if matches!(op.kind, OpKind::Global(_)) { &[] } else { symbols }, false)?;
+    }
+    mentioned.into_iter().try_for_each(|expr| check_symbols(expr, symbols))
+}
+
+fn collect_indices<'a>(attribute: &'a Attribute, found: &mut Vec<&'a Expr>) {
+    match attribute {
+        Attribute::Index(index) => found.push(index),
+        Attribute::List(items) => items.iter().for_each(|item| collect_indices(item, found)),
+        _ => {}
+    }
+}
+
+fn check_symbols(expr: &Expr, symbols: &[Symbol]) -> Result<()> {
+    let unbound = expr.any_atom(&mut |atom| matches!(atom, Atom::Symbol(symbol) if !symbols.contains(symbol)));
+    ensure!(!unbound, "`{expr}` has a symbol whose value is not known there");
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! The actions. Each gives a new value that equals its first argument, or refuses, which fails the match.
+
+use tenon_ir::{Expr, Graph, OpKind, Schedule, Type, Value, bail, ensure, transform};
+
+use super::builtins;
+use super::graph::inputs;
+use crate::stop::{Outcome, Stop};
+use crate::{Datum, Session};
+
+/// The most vectors that a schedule may work on at once.
+const MAX_UNROLL: usize = 16;
+
+builtins! {
+    replace(_, old, new) => edit(&old.tensors()?, &new.tensors()?)?,
+    expand(session, tensor) => expand(session, tensor.tensor()?)?,
+    inline(session, consumer, producer) => act(session, &[consumer, producer], |graph, it| transform::inline(graph, it[0], it[1]))?,
+    dispatch(session, root, members) => act(session, &[root, members], |graph, it| transform::wrap_dispatch(graph, it[0], &it[1..]))?,
+    global(session, root, members) => act(session, &[root, members], |graph, it| transform::wrap_global(graph, it[0], &it[1..]))?,
+    clone_into(session, dispatch, producers) => clone_into(session, dispatch, producers)?,
+    tile(session, tensor, sizes) => tile(session, tensor, sizes)?,
+    fuse(session, tiles, producer) => act(session, &[tiles, producer], |graph, it| transform::fuse(graph, it[0], it[1]))?,
+    merge_tiles(session, tiles) => act(session, &[tiles], |graph, it| transform::with_tiles(graph, it[0], |tiles| tiles.merged = true))?,
+    distribute(session, tiles, threads) => distribute(session, tiles, threads.index()?)?,
+    vectorize(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::Vectorize(unrolling(unroll)?))?,
+    vectorize_reductions(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::VectorizeReductions(unrolling(unroll)?))?,
+    microkernel(session, tensor, name, settings) => microkernel(session, tensor.tensor()?, name, settings)?,
+}
+
+/// Runs an action on the tensors of some arguments, the first of which is a lone tensor.
+fn act<T>(session: &mut Session, arguments: &[&Datum], action: impl FnOnce(&mut Graph, &[Value]) -> tenon_ir::Result<T>) -> Outcome<T> {
+    let mut values = vec![arguments[0].tensor()?];
+    for argument in &arguments[1..] {
+        values.extend(argument.tensors()?);
+    }
+    values.iter().try_for_each(|&value| inputs(session, value).map(drop))?;
+    action(&mut session.graph, &values).map_err(Stop::refused)
+}
+
+pub(crate) fn edit(old: &[Value], new: &[Value]) -> Outcome<Datum> {
+    ensure!(old.len() == new.len(), "{} values cannot be replaced by {}", old.len(), new.len());
+    Ok(Datum::Edit(old.iter().copied().zip(new.iter().copied()).collect()))
+}
+
+/// What stands for an op's results: the one value, or an edit of them all.
+fn all_results(session: &Session, tensor: Value, new: &[Value]) -> Outcome<Datum> {
+    match new {
+        [only] => Ok((*only).into()),
+        _ => edit(session.graph.producer(tensor).map_or(&[], |op| &op.results), new),
+    }
+}
+
+fn expand(session: &mut Session, tensor: Value) -> Outcome<Datum> {
+    let operands = inputs(session, tensor)?;
+    let Some(OpKind::Named(named)) = session.graph.kind(tensor).cloned() else {
+        return Err(Stop::refused(tenon_ir::Error("a core op has no definition".into())));
+    };
+    let results = session.define(&named, &operands)?.tensors()?;
+    all_results(session, tensor, &results)
+}
+
+fn clone_into(session: &mut Session, dispatch: &Datum, producers: &Datum) -> Outcome<Datum> {
+    let op = act(session, &[dispatch, producers], |graph, it| transform::clone_into(graph, it[0], &it[1..]))?;
+    all_results(session, dispatch.tensor()?, &session.graph.op(op).results)
+}
+
+fn tile(session: &mut Session, tensor: &Datum, sizes: &Datum) -> Outcome<Value> {
+    let pair = |pair: &Datum| -> Outcome<_> {
+        let [axis, size] = pair.list()? else { bail!("expected `[axis, size]`, but found {pair}") };
+        Ok((axis.count()?, size.index()?.clone()))
+    };
+    let sizes = sizes.list()?.iter().map(pair).collect::<Outcome<Vec<_>>>()?;
+    act(session, &[tensor], |graph, it| transform::tile(graph, it[0], &sizes))
+}
+
+fn distribute(session: &mut Session, tiles: &Datum, threads: &Expr) -> Outcome<Value> {
+    act(session, &[tiles], |graph, it| transform::with_tiles(graph, it[0], |tiles| tiles.threads = threads.clone()))
+}
+
+fn unrolling(unroll: &Datum) -> Outcome<u32> {
+    ensure!((1..=MAX_UNROLL).contains(&unroll.count()?), "the unrolling must be from 1 to {MAX_UNROLL}, but it is {unroll}");
+    Ok(unroll.count()? as u32)
+}
+
+fn schedule(session: &mut Session, tensor: Value, schedule: Schedule) -> Outcome<Value> {
+    let op = session.open(tensor)?;
+    Ok(session.graph.structured(&op.loops, &op.body, schedule)?)
+}
+
+fn microkernel(session: &mut Session, tensor: Value, name: &Datum, settings: &Datum) -> Outcome<Value> {
+    let (name, operands) = (name.text()?, inputs(session, tensor)?);
+    let settings = settings.list()?.iter().map(Datum::integer).collect::<Result<Vec<_>, _>>()?;
+    let Some(OpKind::Structured(op)) = session.graph.kind(tensor) else {
+        return Err(Stop::refused(tenon_ir::Error("only a structured op can be a microkernel call".into())));
+    };
+    let types: Vec<Type> = operands.iter().map(|&operand| session.graph.ty(operand).clone()).collect();
+    (session.microkernels)(name, &settings, op, &types).map_err(Stop::refused)?;
+    schedule(session, tensor, Schedule::Microkernel(name.clone(), settings))
+}

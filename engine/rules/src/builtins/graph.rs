@@ -1,0 +1,79 @@
+//! Builtins that look at the graph. Each records what it saw, so that an edit there has the rule tried again.
+
+use tenon_ir::{Definition, Op, OpKind, Schedule, Touch, Value, bail, ensure};
+
+use super::builtins;
+use crate::stop::Outcome;
+use crate::{Datum, Session};
+
+builtins! {
+    name(session, tensor) => name(session, tensor.tensor()?)?,
+    inputs(session, tensor) => inputs(session, tensor.tensor()?)?.into_iter().collect::<Datum>(),
+    results(session, tensor) => results(session, tensor.tensor()?)?,
+    users(session, tensor) => users(session, tensor.tensor()?)?.into_iter().map(|op| session.graph.op(op).results[0]).collect::<Datum>(),
+    use_count(session, tensor) => used(session, tensor.tensor()?).map(|it| session.graph.use_count(it))?,
+    is_output(session, tensor) => used(session, tensor.tensor()?).map(|it| session.graph.is_output(it))?,
+    upstream(session, tensor, follow) => upstream(session, tensor.tensor()?, follow)?,
+    twin(session, tensor) => twin(session, tensor.tensor()?)?,
+    loops(session, tensor) => session.open(tensor.tensor()?)?.loops.iter().map(tenon_ir::Loop::position).collect::<Datum>(),
+    body(session, tensor) => session.open(tensor.tensor()?)?.body,
+    is_scheduled(session, tensor) => session.open(tensor.tensor()?)?.schedule != Schedule::Plain,
+    tile_counts(session, tensor) => tile_counts(session, tensor.tensor()?)?,
+    region(session) => session.region,
+}
+
+fn name(session: &Session, tensor: Value) -> Outcome<Datum> {
+    ensure!(!session.defining, "an operator's definition cannot look at the graph around it");
+    Ok(match session.graph.kind(tensor) {
+        Some(OpKind::Named(named)) => Datum::Text(named.name.clone()),
+        other => other.map_or("input", OpKind::name).into(),
+    })
+}
+
+pub(super) fn inputs(session: &mut Session, tensor: Value) -> Outcome<Vec<Value>> {
+    session.look_at(Touch::Operands(tensor))?;
+    Ok(session.graph.operands(tensor).to_vec())
+}
+
+fn results(session: &mut Session, tensor: Value) -> Outcome<Datum> {
+    session.look_at(Touch::Operands(tensor))?;
+    Ok(session.graph.producer(tensor).map_or(&[tensor][..], |op| &op.results).iter().copied().collect())
+}
+
+fn used(session: &mut Session, tensor: Value) -> Outcome<Value> {
+    session.look_at(Touch::Users(tensor)).map(|()| tensor)
+}
+
+fn users(session: &mut Session, tensor: Value) -> Outcome<Vec<Op>> {
+    let users = used(session, tensor).map(|it| session.graph.users(it))?;
+    session.burn(users.len()).map(|()| users)
+}
+
+/// The values above a tensor that can be reached through values for which `follow` holds, nearest first.
+fn upstream(session: &mut Session, tensor: Value, follow: &Datum) -> Outcome<Datum> {
+    let (mut found, mut seen, mut next) = (vec![tensor], rustc_hash::FxHashSet::default(), 0);
+    while let Some(&value) = found.get(next) {
+        for operand in inputs(session, value)? {
+            if seen.insert(operand) && session.invoke(follow, operand.into())?.holds()? {
+                found.push(operand);
+            }
+        }
+        next += 1;
+    }
+    Ok(found.into_iter().skip(1).collect())
+}
+
+/// The same result of an older op that does the same thing to the same operands.
+fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
+    let rarest = inputs(session, tensor)?.into_iter().min_by_key(|&operand| session.graph.use_count(operand));
+    let (Some(rarest), Definition::Result(op, position)) = (rarest, session.graph.definition(tensor)) else { return Ok(None) };
+    let (candidates, graph) = (users(session, rarest)?, &session.graph);
+    let same = |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;
+    Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
+}
+
+fn tile_counts(session: &mut Session, tensor: Value) -> Outcome<Datum> {
+    session.look_at(Touch::Operands(tensor))?;
+    let Some(OpKind::Tiles(tiles)) = session.graph.kind(tensor) else { bail!("expected tiles") };
+    Ok(tiles.loops.iter().map(|it| it.counter.extent.clone()).collect())
+}

@@ -1,0 +1,65 @@
+//! Which function or parameter a name means in each file.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tenon_syntax::ast::{Declaration, DeclarationKind};
+
+use super::Checked;
+use crate::Library;
+use crate::code::Place;
+
+/// A declared name's file and meaning.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub file: usize,
+    /// The position in the library's table for its kind.
+    pub id: usize,
+    pub arity: usize,
+}
+
+/// Each kind of declaration has names of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Space {
+    Function,
+    Parameter,
+    Rule,
+}
+
+#[derive(Debug, Default)]
+pub struct Names<'s> {
+    entries: FxHashMap<(Space, &'s str), SmallVec<[Entry; 1]>>,
+    counts: [usize; 3],
+}
+
+impl<'s> Names<'s> {
+    pub fn declare(&mut self, library: &Library, file: usize, declaration: &Declaration<'s>) -> Checked<()> {
+        let (name, place) = (declaration.name.text, Place { file, span: declaration.name.span });
+        if name.contains('\'') {
+            return Err((place, "a version is declared with `since`".into()));
+        }
+        let (space, arity) = match &declaration.kind {
+            DeclarationKind::Operator { .. } => return Ok(()),
+            DeclarationKind::Function { parameters, .. } => (Space::Function, parameters.len()),
+            DeclarationKind::Parameter => (Space::Parameter, 0),
+            DeclarationKind::Rule { .. } => (Space::Rule, 0),
+        };
+        let entries = self.entries.entry((space, name)).or_default();
+        if entries.iter().any(|other| other.file == file || (library.stock[other.file] && library.stock[file])) {
+            return Err((place, format!("`{name}` is already declared")));
+        }
+        entries.push(Entry { file, id: self.counts[space as usize], arity });
+        self.counts[space as usize] += 1;
+        Ok(())
+    }
+
+    /// What a name means in a file.
+    pub fn find(&self, library: &Library, file: usize, space: Space, name: &'s str) -> Option<Entry> {
+        let is_stock = |file: usize| library.stock.get(file) == Some(&true);
+        let visible = self.entries.get(&(space, name))?.iter().filter(|it| is_stock(it.file) || !is_stock(file));
+        visible.max_by_key(|it| (it.file == file, !is_stock(it.file), it.file)).copied()
+    }
+
+    pub fn all(&self, space: Space) -> impl Iterator<Item = &'s str> {
+        self.entries.keys().filter(move |(own, _)| *own == space).map(|(_, name)| *name)
+    }
+}

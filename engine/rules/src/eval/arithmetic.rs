@@ -1,0 +1,108 @@
+//! Scalar functions on every sort of value: numbers, extents, scalar expressions and whole tensors.
+
+use smallvec::SmallVec;
+use tenon_ir::{Attribute, DType, Expr, Function, Guard, Node, Scalar, bail, ensure};
+
+use crate::stop::Outcome;
+use crate::{Datum, Session};
+
+impl Session<'_> {
+    /// Applies a scalar function. On tensors that means the operator of the same name.
+    pub(crate) fn apply(&mut self, function: Function, arguments: &[Datum]) -> Outcome<Datum> {
+        if let Some(quick) = quick(function, arguments) {
+            return Ok(quick);
+        }
+        if arguments.iter().any(|it| matches!(it, Datum::Tensor(_))) {
+            return self.draft_named(self.operator_named(function.name())?, arguments, Vec::new());
+        }
+        let data = &arguments[usize::from(function == Function::Select)..];
+        let typed = data.iter().find_map(|it| if let Datum::Scalar(scalar) = it { Some(scalar.dtype()) } else { None });
+        let context = typed.or_else(|| bare_float_type(function, arguments));
+        let scalars = arguments.iter().map(|it| it.scalar(context)).collect::<Result<SmallVec<[_; 3]>, _>>()?;
+        let result = Scalar::apply(function, &scalars)?;
+        Ok(if typed.is_none() { Datum::untyped(&result) } else { result.into() })
+    }
+
+    pub(crate) fn fold(&mut self, function: Function, start: Datum, items: &[Datum]) -> Outcome<Datum> {
+        self.burn(items.len())?;
+        items.iter().try_fold(start, |total, item| self.apply(function, &[total, item.clone()]))
+    }
+
+    pub(crate) fn cast(&mut self, value: &Datum, dtype: DType) -> Outcome<Datum> {
+        match value {
+            Datum::Tensor(_) => self.draft_named(self.operator_named("cast")?, std::slice::from_ref(value), vec![(0, Attribute::DType(dtype))]),
+            Datum::Float(number) => Ok(Scalar::from(number.cast(dtype)).into()),
+            _ => Ok(value.scalar(None)?.cast(dtype)?.into()),
+        }
+    }
+
+    /// `==`: numbers by value, lists item by item, and anything else, tensors too, by identity.
+    pub(crate) fn equal(&mut self, left: &Datum, right: &Datum) -> Outcome<Datum> {
+        let is_number = |it: &Datum| matches!(it, Datum::Index(_) | Datum::Float(_) | Datum::Scalar(_) | Datum::Bool(_));
+        match (left, right) {
+            (Datum::List(left), Datum::List(right)) if left.len() == right.len() => {
+                let pairs = left.iter().zip(right.iter()).map(|(a, b)| self.equal(a, b)).collect::<Outcome<Vec<_>>>()?;
+                self.fold(Function::And, true.into(), &pairs)
+            }
+            _ if is_number(left) && is_number(right) => self.apply(Function::Equal, &[left.clone(), right.clone()]),
+            _ => Ok((left == right).into()),
+        }
+    }
+
+    /// Whether a condition can hold. If that depends on the symbols, it becomes a guard of the program.
+    pub(crate) fn assume(&mut self, condition: &Datum) -> Outcome<bool> {
+        match condition {
+            Datum::Scalar(scalar) => self.add_guards(scalar).map(|()| true),
+            other => Ok(other.holds()?),
+        }
+    }
+
+    fn add_guards(&mut self, condition: &Scalar) -> Outcome<()> {
+        let extent = |it: &Scalar| it.as_index().filter(|index| index.level().is_none()).cloned();
+        let comparison = |it: &Scalar| match it.node() {
+            Node::Apply(function, sides) if sides.len() == 2 => Some((*function, extent(&sides[0])?, extent(&sides[1])?)),
+            _ => None,
+        };
+        let guard = match (condition.node(), comparison(condition)) {
+            (Node::Apply(Function::And, sides), _) => return sides.iter().try_for_each(|side| self.add_guards(side)),
+            (_, Some((Function::Equal, a, b))) => Guard::Equal(a, b),
+            (_, Some((Function::LessEqual, a, b))) => Guard::AtMost(a, b),
+            (_, Some((Function::Less, a, b))) => Guard::AtMost(a + Expr::ONE, b),
+            _ => bail!("only `==`, `<` and `<=` between extents, joined by `and`, can be assumed"),
+        };
+        ensure!(self.region != "global", "a global cannot depend on symbols");
+        if !self.guards.contains(&guard) {
+            self.guards.push(guard);
+        }
+        Ok(())
+    }
+}
+
+/// The float type in which a function of bare numbers is worked out, unless they are integers: f64 if that can be
+/// done now, and otherwise f32, as for any bare float that reaches run time.
+fn bare_float_type(function: Function, arguments: &[Datum]) -> Option<DType> {
+    let floats_only = function.arity() == 1 && function.result_type(&[DType::I64]).is_err();
+    let is_constant = |it: &Datum| it.scalar(None).is_ok_and(|scalar| scalar.as_number().is_some());
+    (floats_only || arguments.iter().any(|it| matches!(it, Datum::Float(_))))
+        .then(|| if arguments.iter().all(is_constant) { DType::F64 } else { DType::F32 })
+}
+
+/// The commonest cases, which need no scalar expression.
+fn quick(function: Function, arguments: &[Datum]) -> Option<Datum> {
+    let (a, b) = match arguments {
+        [Datum::Bool(truth)] if function == Function::Not => return Some((!truth).into()),
+        [Datum::Index(a), Datum::Index(b)] => (a, b),
+        _ => return None,
+    };
+    Some(match (function, a.as_constant().zip(b.as_constant())) {
+        (Function::Add, _) => (a + b).into(),
+        (Function::Sub, _) => (a - b).into(),
+        (Function::Mul, _) => (a * b).into(),
+        (Function::Min, _) => a.lesser(b).into(),
+        (Function::Max, _) => a.greater(b).into(),
+        (Function::Equal, Some((a, b))) => (a == b).into(),
+        (Function::Less, Some((a, b))) => (a < b).into(),
+        (Function::LessEqual, Some((a, b))) => (a <= b).into(),
+        _ => return None,
+    })
+}

@@ -1,0 +1,25 @@
+//! The rule language: a checker that resolves names, an interpreter, and the driver that applies rules to a graph.
+//!
+//! Rules are pure. They draft new values, and only the driver replaces one value by another, after checking its type.
+//! This crate knows no operator and no pass by name.
+
+mod builtins;
+mod check;
+mod code;
+mod datum;
+mod driver;
+mod eval;
+mod library;
+mod memory;
+mod session;
+mod stop;
+mod text;
+
+pub use builtins::builtin_names;
+pub use check::File;
+pub use datum::Datum;
+pub use driver::{Firings, Mode};
+pub use library::{Library, OperatorId, ParameterId, RuleId};
+pub use session::{Microkernels, Session, Weights};
+pub use stop::Error;
+pub use tenon_syntax::ast::Class;

@@ -1,0 +1,95 @@
+//! What is remembered about one graph while rules run on it: facts, and who relied on what.
+//!
+//! Every question that a rule or fact asks of the graph is recorded. An edit forgets exactly the facts that relied on
+//! what it touched, and wakes exactly the ops at which a rule may now match.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tenon_ir::{Op, Structured, Touch, Value};
+
+use crate::Datum;
+
+/// A fact's function and arguments.
+pub type Question = (usize, SmallVec<[Datum; 2]>);
+
+/// Something that must be looked at again if what it saw changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Watcher {
+    Root(Op),
+    Fact(usize),
+}
+
+#[derive(Debug, Default)]
+pub enum Answer {
+    #[default]
+    Unknown,
+    /// It is being worked out, so asking again would be circular.
+    Pending,
+    Known(Datum),
+}
+
+#[derive(Debug)]
+pub struct Fact {
+    pub question: Question,
+    pub answer: Answer,
+    watchers: Watchers,
+}
+
+type Watchers = SmallVec<[Watcher; 2]>;
+
+#[derive(Debug, Default)]
+pub struct Memory {
+    /// Who is asking. With none, nothing is recorded.
+    pub asker: Option<Watcher>,
+    pub facts: Vec<Fact>,
+    /// The open forms of structured ops.
+    pub opened: FxHashMap<Value, Structured>,
+    positions: FxHashMap<Question, usize>,
+    watchers: FxHashMap<Touch, Watchers>,
+}
+
+impl Memory {
+    pub fn observe(&mut self, seen: Touch) {
+        if let Some(asker) = self.asker {
+            add(self.watchers.entry(seen).or_default(), asker);
+        }
+    }
+
+    /// The position of a fact, on which the asker now relies.
+    pub fn consult(&mut self, question: Question) -> usize {
+        let position = *self.positions.entry(question).or_insert_with_key(|question| {
+            self.facts.push(Fact { question: question.clone(), answer: Answer::Unknown, watchers: Watchers::new() });
+            self.facts.len() - 1
+        });
+        if let Some(asker) = self.asker {
+            add(&mut self.facts[position].watchers, asker);
+        }
+        position
+    }
+
+    /// Forgets what an edit has outdated, and reports each op that should be tried again.
+    pub fn invalidate(&mut self, touched: &[Touch], mut wake: impl FnMut(Op)) {
+        let mut stale = Vec::new();
+        for touch in touched {
+            if let Touch::Operands(value) = touch {
+                self.opened.remove(value);
+            }
+            stale.extend(self.watchers.remove(touch).into_iter().flatten());
+        }
+        while let Some(watcher) = stale.pop() {
+            match watcher {
+                Watcher::Root(op) => wake(op),
+                Watcher::Fact(position) => {
+                    self.facts[position].answer = Answer::Unknown;
+                    stale.extend(self.facts[position].watchers.drain(..));
+                }
+            }
+        }
+    }
+}
+
+fn add(watchers: &mut Watchers, watcher: Watcher) {
+    if watchers.last() != Some(&watcher) {
+        watchers.push(watcher);
+    }
+}

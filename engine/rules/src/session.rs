@@ -1,0 +1,172 @@
+//! The state of one compilation.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Attribute, Contents, Graph, Guard, Loop, Named, Structured, Tensor, Type, Value};
+
+use crate::code::{Body, Place};
+use crate::library::{OperatorId, ParameterId};
+use crate::memory::Memory;
+use crate::stop::{Fault, Outcome, Stop};
+use crate::{Datum, Error, Library};
+
+/// A target's answer to whether its microkernel of some name and settings can run an op on operands of these types.
+pub type Microkernels = fn(&str, &[i64], &Structured, &[Type]) -> tenon_ir::Result<()>;
+
+/// Finds the data of a weight that the text IR names, given the type that it should have.
+pub type Weights<'a> = &'a dyn Fn(&str, &Type) -> tenon_ir::Result<Tensor>;
+
+/// A value's type and known contents.
+pub(crate) type Typing = (Type, Option<Contents>);
+
+/// Evaluation steps allowed for one rule at one op, or for typing one op; and how many more for each value of the graph.
+const FUEL: u64 = 10_000_000;
+const FUEL_PER_VALUE: u64 = 500;
+
+/// Runs a library's code on a graph.
+pub struct Session<'l> {
+    /// The graph at hand.
+    pub graph: Graph,
+    /// What definitions have assumed so far.
+    pub guards: Vec<Guard>,
+    pub(crate) library: &'l Library,
+    pub(crate) microkernels: Microkernels,
+    pub(crate) parameters: Vec<Option<Datum>>,
+    /// The results of each use of an operator so far, and whether its definition gives them as a list.
+    pub(crate) typings: FxHashMap<(Arc<Named>, Vec<Typing>), (Vec<Typing>, bool)>,
+    pub(crate) memory: Memory,
+    /// The kind of region that the graph at hand is.
+    pub(crate) region: &'static str,
+    pub(crate) weights: Option<Weights<'l>>,
+    /// The variables of all active calls. The innermost call's start at `base`.
+    pub(crate) stack: Vec<Datum>,
+    pub(crate) base: usize,
+    pub(crate) depth: usize,
+    pub(crate) fact_depth: usize,
+    /// Whether an operator's definition is running, which may know only its operands' types and contents.
+    pub(crate) defining: bool,
+    /// Whether a pattern is an operand's type, in which extents that may be equal are assumed to be.
+    pub(crate) assuming: bool,
+    pub(crate) next_loop: u64,
+    fuel: u64,
+}
+
+impl<'l> Session<'l> {
+    /// A session with an empty graph.
+    pub fn new(library: &'l Library, settings: &[(ParameterId, Datum)], microkernels: Microkernels) -> Session<'l> {
+        let mut parameters = vec![None; library.parameters.len()];
+        settings.iter().for_each(|(id, value)| parameters[id.0] = Some(value.clone()));
+        Session {
+            graph: Graph::default(),
+            guards: Vec::new(),
+            library,
+            microkernels,
+            parameters,
+            typings: FxHashMap::default(),
+            memory: Memory::default(),
+            region: "program",
+            weights: None,
+            stack: Vec::new(),
+            base: 0,
+            depth: 0,
+            fact_depth: 0,
+            defining: false,
+            assuming: false,
+            next_loop: Loop::FIRST_FREE,
+            fuel: FUEL,
+        }
+    }
+
+    /// The library that it runs.
+    pub fn library(&self) -> &'l Library {
+        self.library
+    }
+
+    /// Drafts and types a use of an operator, and returns its results. `context` says where the use is, for errors.
+    pub fn call(
+        &mut self,
+        operator: OperatorId,
+        operands: &[Option<Value>],
+        attributes: &[(&str, Attribute)],
+        context: impl FnOnce() -> String,
+    ) -> Result<Vec<Value>, Error> {
+        self.refuel();
+        let signature = &self.library.operators[operator.0];
+        let position = |name| signature.attribute(name).ok_or_else(|| Stop::failed(signature.no_such_attribute(name)));
+        let mut call = || {
+            let given = attributes.iter().map(|(name, value)| Ok((position(name)?, value.clone()))).collect::<Outcome<_>>()?;
+            let operands: Vec<Datum> = operands.iter().map(|&operand| operand.into()).collect();
+            Ok(self.draft_named(operator.0, &operands, given)?.tensors()?)
+        };
+        call().map_err(|stop: Stop| self.report(stop.within(context)))
+    }
+
+    /// The value of a parameter.
+    pub fn parameter(&mut self, parameter: ParameterId) -> Result<Datum, Error> {
+        self.parameter_value(parameter.0).map_err(|stop| self.report(stop))
+    }
+
+    pub(crate) fn parameter_value(&mut self, id: usize) -> Outcome<Datum> {
+        if let Some(value) = &self.parameters[id] {
+            return Ok(value.clone());
+        }
+        let value = self.run(&self.library.parameters[id].default, &[])?;
+        // The value outlives this graph, so it must not hold a part of it.
+        value.to_attribute(&Graph::default()).ok().ok_or_else(|| value.mismatch("a plain value for a parameter"))?;
+        Ok(self.parameters[id].insert(value).clone())
+    }
+
+    /// Runs code in a new frame whose first slots hold the arguments.
+    pub(crate) fn run(&mut self, body: &Body, arguments: &[Datum]) -> Outcome<Datum> {
+        self.in_frame(body.slots, arguments, |session| session.eval(&body.code))
+    }
+
+    pub(crate) fn in_frame<T>(&mut self, slots: usize, arguments: &[Datum], work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        const MAX_DEPTH: usize = 4096;
+        if self.depth >= MAX_DEPTH {
+            return Err(Stop::failed(format!("calls are nested more than {MAX_DEPTH} deep")));
+        }
+        let caller = std::mem::replace(&mut self.base, self.stack.len());
+        self.stack.extend_from_slice(arguments);
+        self.stack.resize(self.base + slots, Datum::None);
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        self.stack.truncate(self.base);
+        self.base = caller;
+        result
+    }
+
+    pub(crate) fn set(&mut self, slot: usize, value: Datum) {
+        self.stack[self.base + slot] = value;
+    }
+
+    pub(crate) fn refuel(&mut self) {
+        self.fuel = FUEL + FUEL_PER_VALUE * u64::from(self.graph.next_value().as_u32());
+    }
+
+    pub(crate) fn burn(&mut self, steps: usize) -> Outcome<()> {
+        self.fuel = self.fuel.checked_sub(steps as u64).ok_or_else(|| Stop::failed("this ran out of fuel: it takes too many steps"))?;
+        Ok(())
+    }
+
+    /// Gives a fault its place: the innermost one, except that a user's file is preferred to a stock one.
+    pub(crate) fn locate(&self, mut stop: Stop, place: Place) -> Stop {
+        let is_stock = |place: Place| self.library.stock.get(place.file) == Some(&true);
+        if let Stop::Failed(fault) | Stop::Refused(fault) = &mut stop
+            && fault.place.is_none_or(|inner| is_stock(inner) && !is_stock(place))
+        {
+            fault.place = Some(place);
+        }
+        stop
+    }
+
+    pub(crate) fn report(&self, stop: Stop) -> Error {
+        let (Stop::Failed(fault) | Stop::Refused(fault)) = stop else { unreachable!("the outermost fact takes every deferral") };
+        match *fault {
+            Fault { message, place: Some(place) } => self.library.sources[place.file].error(place.span, message).into(),
+            Fault { message, place: None } => Error(message),
+        }
+    }
+}
