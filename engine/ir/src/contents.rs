@@ -49,13 +49,17 @@ fn is_small(ty: &Type, count: usize) -> bool {
 }
 
 fn is_known(scalar: &Scalar) -> bool {
-    scalar.as_number().is_some() || scalar.as_index().is_some_and(|index| index.level().is_none() && !index.overflowed())
+    scalar.as_number().is_some()
+        || scalar.as_index().is_some_and(|index| index.level().is_none() && !index.overflowed())
 }
 
 /// Every position of a short nest of loops with constant extents, in row-major order.
 fn points(loops: &[Loop]) -> Option<Vec<Vec<(Loop, Expr)>>> {
     loops.iter().try_fold(vec![Vec::new()], |points, it| {
-        let trips = it.extent.as_constant().filter(|trips| trips.saturating_mul(1.max(points.len() as i64)) <= MAX_CONTENTS as i64)?;
+        let trips = it
+            .extent
+            .as_constant()
+            .filter(|trips| trips.saturating_mul(1.max(points.len() as i64)) <= MAX_CONTENTS as i64)?;
         let step = |point: &Vec<_>, trip: i64| [point.clone(), vec![(it.clone(), trip.into())]].concat();
         Some(points.iter().flat_map(|point| (0..trips).map(move |trip| step(point, trip))).collect())
     })

@@ -103,7 +103,8 @@ impl Graph {
     ) -> Op {
         let op = self.ops.next_key();
         let results = results.into_iter().enumerate();
-        let results = results.map(|(n, (ty, contents))| self.add_value(ty, contents, Definition::Result(op, n))).collect();
+        let results =
+            results.map(|(n, (ty, contents))| self.add_value(ty, contents, Definition::Result(op, n))).collect();
         self.ops.push(OpData { kind, operands: operands.into(), results, origin: None, live: false })
     }
 
@@ -305,7 +306,15 @@ impl Graph {
     }
 
     fn add_value(&mut self, ty: Type, contents: Option<Contents>, definition: Definition) -> Value {
-        self.values.push(ValueData { ty, contents, definition, users: SmallVec::new(), uses: 0, returned: 0, successor: None })
+        self.values.push(ValueData {
+            ty,
+            contents,
+            definition,
+            users: SmallVec::new(),
+            uses: 0,
+            returned: 0,
+            successor: None,
+        })
     }
 
     fn current(&self, mut value: Value) -> Value {

@@ -22,7 +22,7 @@ pub mod transform;
 mod types;
 mod verify;
 
-pub use access::{Access, dense_strides, reshaped_indices};
+pub use access::{Access, dense_strides};
 pub use contents::{Contents, MAX_CONTENTS};
 pub use dtype::DType;
 pub use error::{Error, Result, suggestion};

@@ -190,6 +190,11 @@ impl Structured {
 }
 
 impl Tiles {
+    /// How many of the loops, from the outermost, form the grid that threads share.
+    pub fn grid_rank(&self) -> usize {
+        if self.merged { self.loops.len() } else { self.loops.len().min(1) }
+    }
+
     /// Where the current tile starts on each axis.
     pub fn offsets(&self) -> Vec<Expr> {
         tile_box(&self.ty, &self.loops).into_iter().map(|(start, _)| start).collect()
@@ -242,7 +247,10 @@ impl PartialEq for Region {
     fn eq(&self, other: &Region) -> bool {
         let same = || {
             self.inputs().iter().map(|&it| (it, self.ty(it))).eq(other.inputs().iter().map(|&it| (it, other.ty(it))))
-                && self.all_ops().map(|op| (&op.kind, &op.operands)).eq(other.all_ops().map(|op| (&op.kind, &op.operands)))
+                && self
+                    .all_ops()
+                    .map(|op| (&op.kind, &op.operands))
+                    .eq(other.all_ops().map(|op| (&op.kind, &op.operands)))
                 && self.outputs() == other.outputs()
         };
         Arc::ptr_eq(&self.graph, &other.graph) || (self.hash == other.hash && same())

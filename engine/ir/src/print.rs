@@ -93,9 +93,11 @@ impl Printer {
             }
             OpKind::Reshape(ty) => format!("reshape({}, {})", operands[0], list(ty.shape.iter())),
             OpKind::Tiles(tiles) => {
-                let loops = list(tiles.loops.iter().map(|it| format!("{} = axis {} by {}", it.counter, it.axis, it.size)));
+                let loops =
+                    list(tiles.loops.iter().map(|it| format!("{} = axis {} by {}", it.counter, it.axis, it.size)));
                 let merged = if tiles.merged { " merged" } else { "" };
-                let threads = if tiles.threads == Expr::ONE { String::new() } else { format!(" threads {}", tiles.threads) };
+                let threads =
+                    if tiles.threads == Expr::ONE { String::new() } else { format!(" threads {}", tiles.threads) };
                 format!("tiles {} {loops}{merged}{threads} {{", tiles.ty)
             }
             OpKind::Dispatch(_) | OpKind::Global(_) => format!("{} {{", op.kind.name()),
@@ -105,7 +107,8 @@ impl Printer {
     fn named(&mut self, named: &Named, operands: &[String]) -> String {
         let mut operands = operands.to_vec();
         named.absent.iter().for_each(|&position| operands.insert(position, "none".into()));
-        let attributes: Vec<String> = named.attributes.iter().map(|(name, it)| format!("{name} = {}", self.attribute(it))).collect();
+        let attributes: Vec<String> =
+            named.attributes.iter().map(|(name, it)| format!("{name} = {}", self.attribute(it))).collect();
         let separator = if attributes.is_empty() { "" } else { "; " };
         format!("{}({}{separator}{})", named.name, operands.join(", "), attributes.join(", "))
     }
@@ -181,7 +184,8 @@ impl ScalarText<'_> {
             }
             Node::Cast(inner) => (format!("{}({})", scalar.dtype(), plain(inner)), Binding::Token),
             Node::Reduce(reduce) => {
-                let keyword = Reduce::KEYWORDS.iter().find(|(combiner, _)| *combiner == reduce.combiner).map_or("", |it| it.1);
+                let keyword =
+                    Reduce::KEYWORDS.iter().find(|(combiner, _)| *combiner == reduce.combiner).map_or("", |it| it.1);
                 (format!("{keyword} {} {}", binders(&reduce.loops), plain(&reduce.body)), Binding::Open)
             }
             Node::Apply(function, arguments) => self.apply(*function, arguments),

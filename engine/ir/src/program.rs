@@ -38,6 +38,18 @@ impl Program {
         self.graph.inputs().iter().map(|&input| self.graph.ty(input))
     }
 
+    /// A copy with the inputs, names and guards, but no ops.
+    pub fn interface(&self) -> Program {
+        let mut graph = Graph::default();
+        self.input_types().for_each(|ty| _ = graph.add_input(ty.clone()));
+        Program {
+            graph,
+            input_names: self.input_names.clone(),
+            output_names: self.output_names.clone(),
+            guards: self.guards.clone(),
+        }
+    }
+
     /// The symbols, in the order that they first appear among the inputs' extents.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols = Vec::new();
@@ -50,9 +62,64 @@ impl Program {
         }
         symbols
     }
+
+    /// Input types that make some guards hold by construction, by merging, fixing or bounding symbols; `None` if no
+    /// guard can be solved that way. Typing the model again with them leaves simpler extents.
+    pub fn refined_input_types(&self) -> Option<Vec<Type>> {
+        let mut types: Vec<Type> = self.input_types().cloned().collect();
+        let mut guards = self.guards.clone();
+        let order = self.symbols();
+        for position in 0..guards.len() {
+            let Some((symbol, value)) = guards[position].solve(&order) else { continue };
+            let replace = |atom: &Atom| matches!(atom, Atom::Symbol(it) if *it == symbol).then(|| value.clone());
+            for ty in &mut types {
+                *ty = Type::new(ty.dtype, ty.shape.iter().map(|extent| extent.substitute(&replace)));
+            }
+            for Guard::Equal(a, b) | Guard::AtMost(a, b) in &mut guards[position..] {
+                (*a, *b) = (a.substitute(&replace), b.substitute(&replace));
+            }
+        }
+        (!types.iter().eq(self.input_types())).then_some(types)
+    }
+
+    /// Binds the symbols to the shapes of some inputs, and checks the guards.
+    pub fn bind(&self, inputs: &[&Tensor]) -> Result<Bindings> {
+        ensure!(
+            inputs.len() == self.input_names.len(),
+            "there must be {} inputs, not {}",
+            self.input_names.len(),
+            inputs.len()
+        );
+        let bindings =
+            Bindings::of_inputs(self.input_names.iter().map(String::as_str).zip(self.input_types()), inputs)?;
+        match self.guards.iter().find(|guard| !guard.holds(&bindings)) {
+            Some(guard) => Err(Error(format!("the shapes of the inputs must satisfy `{guard}`"))),
+            None => Ok(bindings),
+        }
+    }
 }
 
 impl Guard {
+    /// A symbol, and what to put in its place so that the guard holds. Of two symbols, the earlier in `order` stays.
+    fn solve(&self, order: &[Symbol]) -> Option<(Symbol, Expr)> {
+        let symbol = |expr: &Expr| if let Atom::Symbol(it) = expr.as_atom()? { Some(it.clone()) } else { None };
+        let bounded = |it: Symbol, max: i64| (it.clone(), Atom::Symbol(Symbol { max: it.max.min(max), ..it }).into());
+        let (a, b) = match self {
+            Guard::AtMost(a, b) => return Some(bounded(symbol(a)?, b.as_constant().filter(|max| *max > 1)?)),
+            Guard::Equal(a, b) => (a, b),
+        };
+        [(a, b), (b, a)].into_iter().find_map(|(own, other)| {
+            let own_symbol = symbol(own)?;
+            let rank = |it: &Symbol| order.iter().position(|known| known.name == it.name);
+            match (other.as_atom(), other.as_constant()) {
+                (Some(Atom::Min(x, limit)), _) if x == own => Some(bounded(own_symbol, limit.as_constant()?)),
+                (Some(Atom::Symbol(it)), _) if rank(it) < rank(&own_symbol) => Some((own_symbol, other.clone())),
+                (_, Some(0..)) => Some((own_symbol, other.clone())),
+                _ => None,
+            }
+        })
+    }
+
     /// Whether it holds for these values of the symbols.
     pub fn holds(&self, bindings: &Bindings) -> bool {
         let (Guard::Equal(a, b) | Guard::AtMost(a, b)) = self;
@@ -72,23 +139,42 @@ impl std::fmt::Display for Guard {
 
 impl Bindings {
     /// Binds the symbols of some named input types to the shapes of actual tensors, or says which does not fit.
-    pub fn of_inputs<'a>(declared: impl IntoIterator<Item = (&'a str, &'a Type)>, inputs: &[&Tensor]) -> Result<Bindings> {
+    pub fn of_inputs<'a>(
+        declared: impl IntoIterator<Item = (&'a str, &'a Type)>,
+        inputs: &[&Tensor],
+    ) -> Result<Bindings> {
         let mut bindings = Bindings::default();
         for ((name, ty), tensor) in declared.into_iter().zip(inputs) {
             let found = || tensor.ty();
-            ensure!(ty.dtype == tensor.dtype(), "input `{name}` must be {ty}, but its element type is {}", tensor.dtype());
+            ensure!(
+                ty.dtype == tensor.dtype(),
+                "input `{name}` must be {ty}, but its element type is {}",
+                tensor.dtype()
+            );
             ensure!(ty.rank() == tensor.shape().len(), "input `{name}` must be {ty}, but {} has another rank", found());
             for (extent, &actual) in ty.shape.iter().zip(tensor.shape()) {
                 let actual = actual as i64;
                 if let Some(Atom::Symbol(symbol)) = extent.as_atom()
                     && bindings.get(&symbol.name).is_none()
                 {
-                    ensure!(actual <= symbol.max, "input `{name}` is {}, but {extent} is at most {}", found(), symbol.max);
+                    ensure!(
+                        actual <= symbol.max,
+                        "input `{name}` is {}, but {extent} is at most {}",
+                        found(),
+                        symbol.max
+                    );
                     bindings.set(symbol.name.clone(), actual);
                 }
                 let expected = bindings.evaluate(extent)?;
-                let reason = || if extent.as_constant().is_some() { String::new() } else { format!(" with {extent} = {expected}") };
-                ensure!(expected == actual, "input `{name}` must have the shape {ty}{}, but it is {}", reason(), found());
+                let reason = || {
+                    if extent.as_constant().is_some() { String::new() } else { format!(" with {extent} = {expected}") }
+                };
+                ensure!(
+                    expected == actual,
+                    "input `{name}` must have the shape {ty}{}, but it is {}",
+                    reason(),
+                    found()
+                );
             }
         }
         Ok(bindings)
@@ -116,7 +202,8 @@ impl Bindings {
 
     /// The shape that a type has in this run.
     pub fn shape(&self, ty: &Type) -> Result<Vec<usize>> {
-        let extent = |expr| usize::try_from(self.evaluate(expr)?).map_err(|_| Error(format!("{ty} has a negative extent")));
+        let extent =
+            |expr| usize::try_from(self.evaluate(expr)?).map_err(|_| Error(format!("{ty} has a negative extent")));
         ty.shape.iter().map(extent).collect()
     }
 }

@@ -7,7 +7,12 @@ use crate::{Graph, Loop, Op, OpKind, Region, Result, Tiles, Value, ensure};
 impl Graph {
     /// Copies into a new region the ops that some outputs depend on, as far up as `inside` holds. Returns the region
     /// and the values that it captures, in the order of its inputs.
-    pub fn extract(&self, outputs: &[Value], tile_loops: Vec<Loop>, inside: impl Fn(Value) -> bool) -> (Region, Vec<Value>) {
+    pub fn extract(
+        &self,
+        outputs: &[Value],
+        tile_loops: Vec<Loop>,
+        inside: impl Fn(Value) -> bool,
+    ) -> (Region, Vec<Value>) {
         let mut body = Graph::default();
         body.tile_loops = tile_loops;
         let (mut copies, mut captures) = (FxHashMap::default(), Vec::new());
@@ -82,7 +87,11 @@ impl Tiles {
         crate::structured::check_index(&self.threads, outer)?;
         for (position, it) in self.loops.iter().enumerate() {
             ensure!(it.axis < self.ty.rank(), "{} has no axis {}", self.ty, it.axis);
-            ensure!(self.loops[..position].iter().all(|other| other.axis != it.axis), "axis {} is tiled twice", it.axis);
+            ensure!(
+                self.loops[..position].iter().all(|other| other.axis != it.axis),
+                "axis {} is tiled twice",
+                it.axis
+            );
             ensure!(it.size.range().low >= 1, "the tile size `{}` may be less than 1", it.size);
             crate::structured::check_index(&it.size, outer)?;
         }

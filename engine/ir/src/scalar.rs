@@ -87,7 +87,10 @@ impl Scalar {
             Some(numbers) => function.evaluate(&numbers).ok().map(Scalar::from),
             None => fold(function, arguments),
         };
-        folded.map_or_else(|| Scalar::new(dtype, Node::Apply(function, arguments.iter().cloned().collect())).limited(), Ok)
+        folded.map_or_else(
+            || Scalar::new(dtype, Node::Apply(function, arguments.iter().cloned().collect())).limited(),
+            Ok,
+        )
     }
 
     /// Converts to another type, as [`Number::cast`] does.
@@ -104,7 +107,11 @@ impl Scalar {
         let dtype = combiner.result_type(&[body.dtype(); 2])?;
         ensure!(combiner.identity(dtype).is_some(), "`{}` cannot combine a reduction", combiner.name());
         loops.retain(|it| it.extent != Expr::ONE);
-        if loops.is_empty() { Ok(body) } else { Scalar::new(dtype, Node::Reduce(Reduce { combiner, loops, body })).limited() }
+        if loops.is_empty() {
+            Ok(body)
+        } else {
+            Scalar::new(dtype, Node::Reduce(Reduce { combiner, loops, body })).limited()
+        }
     }
 
     /// The top of the expression.
@@ -193,7 +200,11 @@ impl Scalar {
     /// Rewrites every read, innermost first. `change` returns `None` to keep one.
     pub fn map_reads(&self, change: &mut impl FnMut(DType, &Read) -> Result<Option<Scalar>>) -> Result<Scalar> {
         let mapped = self.map_children(|child| child.map_reads(change))?;
-        let changed = if let (Some(_), Some(read)) = (self.as_read(), mapped.as_read()) { change(self.dtype(), read)? } else { None };
+        let changed = if let (Some(_), Some(read)) = (self.as_read(), mapped.as_read()) {
+            change(self.dtype(), read)?
+        } else {
+            None
+        };
         Ok(changed.unwrap_or(mapped))
     }
 

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use crate::access::reshaped_indices;
 use crate::{
-    Atom, Error, Expr, Graph, Loop, Node, OpKind, Read, Result, Scalar, Schedule, Structured, Type, Value, bail, contents,
-    ensure, reshaped_indices,
+    Atom, Error, Expr, Graph, Loop, Node, OpKind, Read, Result, Scalar, Schedule, Structured, Type, Value, bail,
+    contents, ensure,
 };
 
 /// The most axes that a tensor may have.
@@ -29,7 +30,8 @@ impl Graph {
         let mut positions = loops.iter().cloned().zip(numbered.iter().map(Loop::position)).collect();
         let mut body = body.renumber(&mut positions, Loop::FIRST_ELEMENT + loops.len() as u64)?;
         if body.reads().iter().any(|read| read.default.is_some()) {
-            body = body.map_reads(&mut |_, it| self.read(it.value(), it.indices.clone(), it.default.clone()).map(Some))?;
+            body =
+                body.map_reads(&mut |_, it| self.read(it.value(), it.indices.clone(), it.default.clone()).map(Some))?;
         }
         let mut operands = Vec::new();
         let body = body.map_reads(&mut |dtype, read| {
@@ -57,16 +59,12 @@ impl Graph {
         match self.kind(value) {
             Some(OpKind::Structured(op)) => {
                 let body = op.body.map_reads(&mut |dtype, read| {
-                    Scalar::read(dtype, Read { tensor: operands[read.tensor as usize].as_u32(), ..read.clone() }).map(Some)
+                    Scalar::read(dtype, Read { tensor: operands[read.tensor as usize].as_u32(), ..read.clone() })
+                        .map(Some)
                 })?;
                 Ok(Structured { body, ..Structured::clone(op) })
             }
-            Some(OpKind::Reshape(ty)) => {
-                let loops = Loop::over(&ty.shape);
-                let indices = reshaped_indices(&loops, &self.ty(operands[0]).shape);
-                let body = self.read(operands[0], indices.into_iter().map(Scalar::from).collect(), None)?;
-                Ok(Structured { loops, body, schedule: Schedule::Plain })
-            }
+            Some(OpKind::Reshape(ty)) => Structured::reshape(operands[0].as_u32(), self.ty(operands[0]), ty),
             other => bail!("expected a structured op, but found {}", other.map_or("an input", OpKind::name)),
         }
     }
@@ -85,17 +83,33 @@ impl Read {
         Value::from_u32(self.tensor)
     }
 
+    /// Whether the read is provably inside a tensor of this shape.
+    pub fn is_inside(&self, shape: &[Expr]) -> bool {
+        is_inside(&self.indices, shape)
+    }
+
     /// The indices, if none depends on data.
     pub fn plain_indices(&self) -> Option<Vec<Expr>> {
         self.indices.iter().map(|index| index.as_index().cloned()).collect()
     }
 }
 
-pub(crate) fn is_inside(indices: &[Scalar], shape: &[Expr]) -> bool {
+fn is_inside(indices: &[Scalar], shape: &[Expr]) -> bool {
     indices.iter().zip(shape).all(|(index, extent)| index.as_index().is_some_and(|index| index.is_within(extent)))
 }
 
 impl Structured {
+    /// The op that copies a tensor into another shape.
+    pub fn reshape(tensor: u32, from: &Type, to: &Type) -> Result<Structured> {
+        let loops = Loop::over(&to.shape);
+        let indices = reshaped_indices(&loops, &from.shape).into_iter().map(Scalar::from).collect();
+        Ok(Structured {
+            loops,
+            body: Scalar::read(from.dtype, Read { tensor, indices, default: None })?,
+            schedule: Schedule::Plain,
+        })
+    }
+
     /// Checks that every loop which the op mentions is its own or a tile loop around it.
     pub(crate) fn check_scopes(&self, tile_loops: &[Loop]) -> Result<()> {
         check_shape(&self.ty(), tile_loops)?;

@@ -25,6 +25,14 @@ pub fn verify(program: &Program) -> Result<()> {
     verify_graph(&program.graph, &symbols, true)
 }
 
+impl Graph {
+    /// Whether the op that gives a value mentions no symbol. Its operands are not looked at.
+    pub fn is_static(&self, value: Value) -> bool {
+        self.producer(value)
+            .is_some_and(|op| matches!(op.kind, OpKind::Global(_)) || verify_op(self, op, &[], false).is_ok())
+    }
+}
+
 /// Checks that a region can run before any input is known.
 pub(crate) fn check_load_time(region: &Graph) -> Result<()> {
     verify_graph(region, &[], false)
@@ -99,7 +107,10 @@ fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Resul
         }
     }
     if let Some(region) = op.kind.region() {
-        ensure!(region.inputs().iter().map(|&it| region.ty(it)).eq(operand_types()), "a region's inputs differ from its operands");
+        ensure!(
+            region.inputs().iter().map(|&it| region.ty(it)).eq(operand_types()),
+            "a region's inputs differ from its operands"
+        );
         verify_graph(region, if matches!(op.kind, OpKind::Global(_)) { &[] } else { symbols }, false)?;
     }
     mentioned.into_iter().try_for_each(|expr| check_symbols(expr, symbols))

@@ -1,1 +1,16 @@
-//! x
+//! Reads ONNX files.
+//!
+//! The reader is generic: a node of type `T` becomes a use of the operator `onnx.T` (or `DOMAIN.T`), and what that
+//! means is up to the rule files. Weights stay in the mapped file.
+
+mod error;
+mod file;
+mod import;
+mod mapping;
+mod proto;
+mod tensor;
+
+pub use error::Error;
+pub use file::OnnxModel;
+pub use mapping::map_file;
+pub use tensor::{decode_tensor, encode_tensor};

@@ -64,7 +64,9 @@ impl Datum {
             Attribute::Text(text) => Datum::Text(text.clone()),
             Attribute::DType(dtype) => Datum::DType(*dtype),
             Attribute::List(items) => items.iter().map(|item| Datum::from_attribute(graph, item)).collect(),
-            Attribute::Tensor(constant) => Datum::Tensor(graph.constant(constant.name.clone(), constant.tensor.clone())),
+            Attribute::Tensor(constant) => {
+                Datum::Tensor(graph.constant(constant.name.clone(), constant.tensor.clone()))
+            }
         }
     }
 
@@ -76,8 +78,12 @@ impl Datum {
             Datum::Float(number) => Attribute::Number(*number),
             Datum::Text(text) => Attribute::Text(text.clone()),
             Datum::DType(dtype) => Attribute::DType(*dtype),
-            Datum::List(items) => Attribute::List(items.iter().map(|item| item.to_attribute(graph)).collect::<Result<_>>()?),
-            Datum::Tensor(value) if let Some(OpKind::Constant(constant)) = graph.kind(*value) => Attribute::Tensor(constant.clone()),
+            Datum::List(items) => {
+                Attribute::List(items.iter().map(|item| item.to_attribute(graph)).collect::<Result<_>>()?)
+            }
+            Datum::Tensor(value) if let Some(OpKind::Constant(constant)) = graph.kind(*value) => {
+                Attribute::Tensor(constant.clone())
+            }
             _ => return Err(self.mismatch("a constant attribute")),
         })
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Graph, Op, OpKind, Region, Touch, Value, bail, ensure};
+use tenon_ir::{Graph, Op, OpKind, Program, Region, Touch, Value, bail, ensure};
 use tenon_syntax::ast::Scope;
 
 use crate::library::RuleId;
@@ -57,14 +57,19 @@ struct Driver<'s, 'l> {
 type Indexes<'l> = [Index<'l>; 3];
 
 impl Session<'_> {
-    /// Applies rules to the session's graph. Where several match at one op, the first in the list wins.
-    pub fn rewrite(&mut self, rules: &[RuleId], mode: Mode) -> Result<Firings, Error> {
+    /// Applies rules to a program. Where several match at one op, the first in the list wins.
+    pub fn rewrite(&mut self, program: &mut Program, rules: &[RuleId], mode: Mode) -> Result<Firings, Error> {
         let indexes = [Scope::Graph, Scope::Dispatch, Scope::Tiles].map(|scope| Index::new(self.library, rules, scope));
+        self.exchange(program);
         let mut driver = Driver { session: self, mode, firings: Firings::new(), regions: FxHashMap::default() };
-        match driver.graph(&indexes, 0) {
-            Ok(_) => Ok(driver.firings),
-            Err(stop) => Err(self.report(stop)),
-        }
+        let firings = driver.graph(&indexes, 0).map(|_| driver.firings);
+        self.exchange(program);
+        firings.map_err(|stop| self.report(stop))
+    }
+
+    fn exchange(&mut self, program: &mut Program) {
+        std::mem::swap(&mut self.graph, &mut program.graph);
+        std::mem::swap(&mut self.guards, &mut program.guards);
     }
 }
 
@@ -73,7 +78,9 @@ impl<'l> Index<'l> {
         let mut index = Index::default();
         for &id in rules.iter().filter(|id| [scope, Scope::Any].contains(&library.rules[id.0].scope)) {
             match &library.rules[id.0].roots {
-                Some(roots) => roots.iter().for_each(|root| index.by_root.entry(root).or_insert_with(|| index.anywhere.clone()).push(id)),
+                Some(roots) => roots
+                    .iter()
+                    .for_each(|root| index.by_root.entry(root).or_insert_with(|| index.anywhere.clone()).push(id)),
                 None => index.by_root.values_mut().chain([&mut index.anywhere]).for_each(|list| list.push(id)),
             }
         }
@@ -200,7 +207,11 @@ impl Driver<'_, '_> {
         let mut born = Vec::new();
         for &(old, new) in &found.edits {
             if self.session.graph.would_cycle(old, new) {
-                return Err(self.blame(Stop::failed("the replacement depends on a user of the value that it replaces"), found.rule, found.root));
+                return Err(self.blame(
+                    Stop::failed("the replacement depends on a user of the value that it replaces"),
+                    found.rule,
+                    found.root,
+                ));
             }
             born.extend(self.session.graph.replace(old, new, touched));
         }
@@ -219,7 +230,8 @@ impl Driver<'_, '_> {
         let library = self.session.library;
         let recent: std::collections::BTreeSet<RuleId> = fired.iter().rev().take(CYCLE_WINDOW).copied().collect();
         let names: Vec<String> = recent.iter().map(|&rule| format!("`{}`", library.rule_name(rule))).collect();
-        let message = format!("out of fuel after {} rewrites; these rules keep firing: {}", fired.len(), names.join(", "));
+        let message =
+            format!("out of fuel after {} rewrites; these rules keep firing: {}", fired.len(), names.join(", "));
         recent.iter().fold(Stop::failed(message), |stop, rule| self.session.locate(stop, library.rules[rule.0].place))
     }
 }
@@ -233,7 +245,9 @@ impl Session<'_> {
             session.matches(&rule.pattern, &subject.into(), &mut |session| {
                 session.solve(&rule.clauses, &mut |session| {
                     let Some(replacement) = unless_refused(session.eval(&rule.replacement))? else { return Ok(false) };
-                    edits = session.edits(subject, replacement).map_err(|stop| session.locate(stop, rule.replacement.place))?;
+                    edits = session
+                        .edits(subject, replacement)
+                        .map_err(|stop| session.locate(stop, rule.replacement.place))?;
                     Ok(!edits.is_empty())
                 })
             })
@@ -247,15 +261,30 @@ impl Session<'_> {
         let mut edits = match &replacement {
             Datum::Tensor(new) => vec![(subject, *new)],
             Datum::Edit(edits) => edits.to_vec(),
-            Datum::List(_) => return self.edits(subject, crate::builtins::edit(graph.producer(subject).map_or(&[], |op| &op.results), &replacement.tensors()?)?),
+            Datum::List(_) => {
+                return self.edits(
+                    subject,
+                    crate::builtins::edit(
+                        graph.producer(subject).map_or(&[], |op| &op.results),
+                        &replacement.tensors()?,
+                    )?,
+                );
+            }
             other => bail!("a rule must give a tensor, but this gives {other}"),
         };
         for (position, &(old, new)) in edits.iter().enumerate() {
-            ensure!(graph.ty(old) == graph.ty(new), "the replacement is {}, but the value that it replaces is {}", graph.ty(new), graph.ty(old));
+            ensure!(
+                graph.ty(old) == graph.ty(new),
+                "the replacement is {}, but the value that it replaces is {}",
+                graph.ty(new),
+                graph.ty(old)
+            );
             ensure!(edits[..position].iter().all(|(other, _)| *other != old), "one value is replaced twice");
         }
         let is_copy = |old: Value, new: Value| match (graph.producer(old), graph.producer(new)) {
-            (Some(a), Some(b)) => graph.use_count(new) == 0 && a.operands == b.operands && a.kind == b.kind && a.results.len() == 1,
+            (Some(a), Some(b)) => {
+                graph.use_count(new) == 0 && a.operands == b.operands && a.kind == b.kind && a.results.len() == 1
+            }
             _ => false,
         };
         edits.retain(|&(old, new)| old != new && graph.use_count(old) > 0 && !is_copy(old, new));

@@ -105,7 +105,7 @@ impl Library {
     }
 
     /// Every rule in the order written, with its name and the position of its file among those loaded.
-    pub fn rules(&self) -> impl Iterator<Item = (RuleId, &str, usize)> {
+    pub fn rules(&self) -> impl DoubleEndedIterator<Item = (RuleId, &str, usize)> {
         self.rules.iter().enumerate().map(|(id, rule)| (RuleId(id), &*rule.name, rule.place.file))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attribute, Contents, Graph, Guard, Loop, Named, Structured, Tensor, Type, Value};
+use tenon_ir::{Attribute, Contents, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
 
 use crate::code::{Body, Place};
 use crate::library::{OperatorId, ParameterId};
@@ -29,7 +29,7 @@ pub struct Session<'l> {
     /// The graph at hand.
     pub graph: Graph,
     /// What definitions have assumed so far.
-    pub guards: Vec<Guard>,
+    pub(crate) guards: Vec<Guard>,
     pub(crate) library: &'l Library,
     pub(crate) microkernels: Microkernels,
     pub(crate) parameters: Vec<Option<Datum>>,
@@ -95,11 +95,24 @@ impl<'l> Session<'l> {
         let signature = &self.library.operators[operator.0];
         let position = |name| signature.attribute(name).ok_or_else(|| Stop::failed(signature.no_such_attribute(name)));
         let mut call = || {
-            let given = attributes.iter().map(|(name, value)| Ok((position(name)?, value.clone()))).collect::<Outcome<_>>()?;
+            let given =
+                attributes.iter().map(|(name, value)| Ok((position(name)?, value.clone()))).collect::<Outcome<_>>()?;
             let operands: Vec<Datum> = operands.iter().map(|&operand| operand.into()).collect();
             Ok(self.draft_named(operator.0, &operands, given)?.tensors()?)
         };
         call().map_err(|stop: Stop| self.report(stop.within(context)))
+    }
+
+    /// Makes a program of the graph and guards built so far, and starts afresh.
+    pub fn finish(&mut self, input_names: Vec<String>, output_names: Vec<String>) -> Program {
+        // A remembered typing would not assume its guards again.
+        self.typings.clear();
+        Program {
+            graph: std::mem::take(&mut self.graph),
+            input_names,
+            output_names,
+            guards: std::mem::take(&mut self.guards),
+        }
     }
 
     /// The value of a parameter.
@@ -122,7 +135,12 @@ impl<'l> Session<'l> {
         self.in_frame(body.slots, arguments, |session| session.eval(&body.code))
     }
 
-    pub(crate) fn in_frame<T>(&mut self, slots: usize, arguments: &[Datum], work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+    pub(crate) fn in_frame<T>(
+        &mut self,
+        slots: usize,
+        arguments: &[Datum],
+        work: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
         const MAX_DEPTH: usize = 4096;
         if self.depth >= MAX_DEPTH {
             return Err(Stop::failed(format!("calls are nested more than {MAX_DEPTH} deep")));
@@ -147,7 +165,10 @@ impl<'l> Session<'l> {
     }
 
     pub(crate) fn burn(&mut self, steps: usize) -> Outcome<()> {
-        self.fuel = self.fuel.checked_sub(steps as u64).ok_or_else(|| Stop::failed("this ran out of fuel: it takes too many steps"))?;
+        self.fuel = self
+            .fuel
+            .checked_sub(steps as u64)
+            .ok_or_else(|| Stop::failed("this ran out of fuel: it takes too many steps"))?;
         Ok(())
     }
 
@@ -163,7 +184,9 @@ impl<'l> Session<'l> {
     }
 
     pub(crate) fn report(&self, stop: Stop) -> Error {
-        let (Stop::Failed(fault) | Stop::Refused(fault)) = stop else { unreachable!("the outermost fact takes every deferral") };
+        let (Stop::Failed(fault) | Stop::Refused(fault)) = stop else {
+            unreachable!("the outermost fact takes every deferral")
+        };
         match *fault {
             Fault { message, place: Some(place) } => self.library.sources[place.file].error(place.span, message).into(),
             Fault { message, place: None } => Error(message),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{
-    Atom, DType, Expr, FORMAT_VERSION, MAX_EXTENT, OpKind, Program, Region, Symbol, TileLoop, Tiles, Type, Value, bail, ensure,
+    Atom, DType, Expr, FORMAT_VERSION, MAX_EXTENT, OpKind, Program, Region, Symbol, TileLoop, Tiles, Type, Value, bail,
+    ensure,
 };
 use tenon_syntax::ast::{self, Expression, Form, Name, SCHEDULED};
 use tenon_syntax::{Source, Span};
@@ -16,7 +17,7 @@ use crate::stop::{Outcome, Stop};
 use crate::{Datum, Error, Session, Weights};
 
 impl<'l> Session<'l> {
-    /// Reads a program, which takes the session's graph and guards.
+    /// Reads a program.
     pub fn read_program(&mut self, source: &Source, weights: Weights<'l>) -> Result<Program, Error> {
         let tree = tenon_syntax::parse_program(source)?;
         self.weights = Some(weights);
@@ -24,7 +25,9 @@ impl<'l> Session<'l> {
         let read = Reader { session: self, file, bounds: &tree.bounds, names: FxHashMap::default() }.program(&tree);
         self.weights = None;
         read.map_err(|stop| match stop {
-            Stop::Failed(fault) | Stop::Refused(fault) if let Some(place) = fault.place.filter(|it| it.file == file) => {
+            Stop::Failed(fault) | Stop::Refused(fault)
+                if let Some(place) = fault.place.filter(|it| it.file == file) =>
+            {
                 source.error(place.span, fault.message).into()
             }
             other => self.report(other),
@@ -45,7 +48,10 @@ impl<'s> Reader<'_, '_, 's> {
     fn program(&mut self, tree: &ast::Program<'s>) -> Outcome<Program> {
         let (version, span) = tree.version;
         self.at(span, |_| {
-            ensure!(version == FORMAT_VERSION, "this is version {version} of the text IR, and this Tenon reads version {FORMAT_VERSION}");
+            ensure!(
+                version == FORMAT_VERSION,
+                "this is version {version} of the text IR, and this Tenon reads version {FORMAT_VERSION}"
+            );
             Ok(())
         })?;
         for (_, name, ty) in &tree.inputs {
@@ -60,17 +66,15 @@ impl<'s> Reader<'_, '_, 's> {
                 Ok(())
             })?;
         }
-        tree.statements.iter().try_for_each(|statement| self.at(statement.span, |reader| reader.statement(statement)))?;
+        tree.statements
+            .iter()
+            .try_for_each(|statement| self.at(statement.span, |reader| reader.statement(statement)))?;
         for (_, name) in &tree.outputs {
             let output = self.value(*name)?;
             self.session.graph.add_output(output);
         }
-        let program = Program {
-            graph: std::mem::take(&mut self.session.graph),
-            input_names: tree.inputs.iter().map(|(name, ..)| name.clone()).collect(),
-            output_names: tree.outputs.iter().map(|(name, _)| name.clone()).collect(),
-            guards: std::mem::take(&mut self.session.guards),
-        };
+        let input_names = tree.inputs.iter().map(|(name, ..)| name.clone()).collect();
+        let program = self.session.finish(input_names, tree.outputs.iter().map(|(name, _)| name.clone()).collect());
         tenon_ir::verify(&program)?;
         Ok(program)
     }
@@ -78,8 +82,12 @@ impl<'s> Reader<'_, '_, 's> {
     fn statement(&mut self, statement: &ast::Statement<'s>) -> Outcome<()> {
         let results = match &statement.op {
             ast::Op::Plain { value, schedule, types } => self.plain(value, schedule.as_ref(), types)?,
-            ast::Op::Dispatch(body) => self.region(body).and_then(|(body, operands)| self.region_op(OpKind::Dispatch(body), &operands))?,
-            ast::Op::Global(body) => self.region(body).and_then(|(body, operands)| self.region_op(OpKind::Global(body), &operands))?,
+            ast::Op::Dispatch(body) => {
+                self.region(body).and_then(|(body, operands)| self.region_op(OpKind::Dispatch(body), &operands))?
+            }
+            ast::Op::Global(body) => {
+                self.region(body).and_then(|(body, operands)| self.region_op(OpKind::Global(body), &operands))?
+            }
             ast::Op::Tiles { ty, loops, merged, threads, body } => {
                 let ty = self.ty(ty)?;
                 let threads = threads.as_ref().map_or(Ok(Expr::ONE), |threads| self.index(threads))?;
@@ -88,21 +96,39 @@ impl<'s> Reader<'_, '_, 's> {
                 let (body, operands) = self.region(body)?;
                 self.session.graph.tile_loops.truncate(outer);
                 loops.iter().for_each(|it| _ = self.names.remove(it.name.text));
-                self.region_op(OpKind::Tiles(Arc::new(Tiles { ty, loops: tile_loops, merged: *merged, threads, body })), &operands)?
+                self.region_op(
+                    OpKind::Tiles(Arc::new(Tiles { ty, loops: tile_loops, merged: *merged, threads, body })),
+                    &operands,
+                )?
             }
         };
-        ensure!(results.len() == statement.results.len(), "this gives {} values, but {} are named", results.len(), statement.results.len());
+        ensure!(
+            results.len() == statement.results.len(),
+            "this gives {} values, but {} are named",
+            results.len(),
+            statement.results.len()
+        );
         statement.results.iter().zip(results).try_for_each(|(name, result)| self.define(*name, result.into()))
     }
 
-    fn plain(&mut self, value: &Expression<'s>, schedule: Option<&Expression<'s>>, types: &[ast::TensorType<'s>]) -> Outcome<Vec<Value>> {
+    fn plain(
+        &mut self,
+        value: &Expression<'s>,
+        schedule: Option<&Expression<'s>>,
+        types: &[ast::TensorType<'s>],
+    ) -> Outcome<Vec<Value>> {
         let mut result = self.eval(value)?;
         if let Some(schedule) = schedule {
             self.names.insert(SCHEDULED, result);
             result = self.eval(schedule)?;
         }
         let results = result.tensors()?;
-        ensure!(types.is_empty() || types.len() == results.len(), "this gives {} values, but has {} types", results.len(), types.len());
+        ensure!(
+            types.is_empty() || types.len() == results.len(),
+            "this gives {} values, but has {} types",
+            results.len(),
+            types.len()
+        );
         for (stated, &result) in types.iter().zip(&results) {
             let (stated, actual) = (self.ty(stated)?, self.session.graph.ty(result));
             ensure!(stated == *actual, "this is {actual}, not {stated}");
@@ -122,7 +148,10 @@ impl<'s> Reader<'_, '_, 's> {
     /// Drafts a region's ops in the graph at hand, then lifts them out.
     fn region(&mut self, region: &ast::Region<'s>) -> Outcome<(Region, Vec<Value>)> {
         let first = self.session.graph.next_value();
-        region.statements.iter().try_for_each(|statement| self.at(statement.span, |reader| reader.statement(statement)))?;
+        region
+            .statements
+            .iter()
+            .try_for_each(|statement| self.at(statement.span, |reader| reader.statement(statement)))?;
         let outputs = region.outputs.iter().map(|name| self.value(*name)).collect::<Outcome<Vec<_>>>()?;
         region.statements.iter().flat_map(|it| &it.results).for_each(|name| _ = self.names.remove(name.text));
         let graph = &self.session.graph;
@@ -136,7 +165,9 @@ impl<'s> Reader<'_, '_, 's> {
 
     fn ty(&mut self, ty: &ast::TensorType<'s>) -> Outcome<Type> {
         self.at(ty.dtype.span, |reader| {
-            let Some(dtype) = DType::from_name(ty.dtype.text) else { bail!("`{}` is not an element type", ty.dtype.text) };
+            let Some(dtype) = DType::from_name(ty.dtype.text) else {
+                bail!("`{}` is not an element type", ty.dtype.text)
+            };
             let ty = Type::new(dtype, reader.eval(&ty.shape)?.indices()?);
             ensure!(ty.shape.iter().all(|extent| extent.range().high >= 0), "{ty} has a negative extent");
             Ok(ty)
@@ -170,7 +201,8 @@ impl<'s> Reader<'_, '_, 's> {
         let (no_names, mut lambdas) = (Names::default(), Vec::new());
         let mut checker = Checker::new(self.session.library, &no_names, self.file, &mut lambdas);
         checker.outside = &outside;
-        let body = checker.body(expression).map_err(|(place, message)| self.session.locate(Stop::failed(message), place))?;
+        let body =
+            checker.body(expression).map_err(|(place, message)| self.session.locate(Stop::failed(message), place))?;
         ensure!(lambdas.is_empty(), "the text IR has no functions");
         self.session.refuel();
         self.session.run(&body, &[])

@@ -196,10 +196,20 @@ pub struct Statement<'s> {
 
 #[derive(Debug)]
 pub enum Op<'s> {
-    Plain { value: Expression<'s>, schedule: Option<Expression<'s>>, types: Vec<TensorType<'s>> },
+    Plain {
+        value: Expression<'s>,
+        schedule: Option<Expression<'s>>,
+        types: Vec<TensorType<'s>>,
+    },
     Dispatch(Region<'s>),
     Global(Region<'s>),
-    Tiles { ty: TensorType<'s>, loops: Vec<TileLoop<'s>>, merged: bool, threads: Option<Expression<'s>>, body: Region<'s> },
+    Tiles {
+        ty: TensorType<'s>,
+        loops: Vec<TileLoop<'s>>,
+        merged: bool,
+        threads: Option<Expression<'s>>,
+        body: Region<'s>,
+    },
 }
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use pest::pratt_parser::{Assoc, Op, PrattParser};
 
 use crate::Span;
-use crate::ast::{Arm, Attribute, Binder, Call, Clause, Expression, Form, Operator};
+use crate::ast::{Arm, Attribute, Binder, Call, Clause, Expression, Form, Name, Operator};
 use crate::tokens::{Children, Pair, Parsed, Rule, name, number, span, text};
 
 /// The limit on nesting, counting each operator of a chain. It bounds the stack of every walk over the tree.
@@ -88,7 +88,9 @@ impl Builder {
                 let count: u64 = number(parts.one())?;
                 let unit = ["KiB", "MiB", "GiB"].iter().zip([10, 20, 30]);
                 let written = parts.one().as_str();
-                Form::Integer(unit.filter(|(name, _)| **name == written).map(|(_, shift)| i128::from(count) << shift).sum())
+                Form::Integer(
+                    unit.filter(|(name, _)| **name == written).map(|(_, shift)| i128::from(count) << shift).sum(),
+                )
             }
             Rule::list | Rule::subscript => self.items(&mut parts)?,
             Rule::spread => Form::Spread(self.optional(&mut parts, Rule::expression)?.map(Box::new)),
@@ -106,12 +108,18 @@ impl Builder {
                 let mut part = || self.boxed(parts.after_keyword());
                 Form::If(part()?, part()?, part()?)
             }
-            Rule::selection => Form::Match(self.boxed(parts.after_keyword())?, parts.many(&[Rule::arm], |arm| self.arm(arm))?),
+            Rule::selection => {
+                Form::Match(self.boxed(parts.after_keyword())?, parts.many(&[Rule::arm], |arm| self.arm(arm))?)
+            }
             Rule::block => Form::Block(self.clauses(&mut parts)?, self.boxed(parts.one())?),
             Rule::lambda => Form::Lambda(name(parts.one()), self.boxed(parts.one())?),
             Rule::nest => {
                 let keyword = parts.one().as_str();
-                Form::Nest(keyword, parts.many(&[Rule::binder], |binder| self.binder(binder))?, self.boxed(parts.one())?)
+                Form::Nest(
+                    keyword,
+                    parts.many(&[Rule::binder], |binder| self.binder(binder))?,
+                    self.boxed(parts.one())?,
+                )
             }
             other => unreachable!("{other:?} is not an expression"),
         })
@@ -127,13 +135,21 @@ impl Builder {
 
     fn arm(self, pair: Pair<'_>) -> Parsed<Arm<'_>> {
         let mut parts = Children::of(pair);
-        Ok(Arm { pattern: self.expression(parts.one())?, clauses: self.clauses(&mut parts)?, value: self.expression(parts.one())? })
+        Ok(Arm {
+            pattern: self.expression(parts.one())?,
+            clauses: self.clauses(&mut parts)?,
+            value: self.expression(parts.one())?,
+        })
     }
 
     fn binder(self, pair: Pair<'_>) -> Parsed<Binder<'_>> {
-        let mut parts = Children::of(pair);
+        let (span, mut parts) = (span(&pair), Children::of(pair));
         let many = parts.optional(Rule::many).is_some();
-        Ok(Binder { many, name: name(parts.one()), extent: self.optional(&mut parts, Rule::expression)? })
+        Ok(Binder {
+            many,
+            name: parts.optional(Rule::name).map_or(Name { text: "_", span }, name),
+            extent: self.optional(&mut parts, Rule::expression)?,
+        })
     }
 
     fn subscripts(self, pair: Pair<'_>) -> Parsed<Expression<'_>> {

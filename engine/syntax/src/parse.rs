@@ -1,7 +1,8 @@
 //! Builds the tree of a rule file or of a program.
 
 use crate::ast::{
-    Arity, Class, Declaration, DeclarationKind, Expression, Form, SCHEDULED, Name, Op, Operand, Program, Region, Scope, Statement, TensorType, TileLoop,
+    Arity, Class, Declaration, DeclarationKind, Expression, Form, Name, Op, Operand, Program, Region, SCHEDULED, Scope,
+    Statement, TensorType, TileLoop,
 };
 use crate::expression::Builder;
 use crate::tokens::{Children, Pair, Parsed, Rule, name, number, span, text};
@@ -10,12 +11,15 @@ use crate::{Diagnostic, Source};
 /// Parses a rule file.
 pub fn parse_rules(source: &Source) -> Result<Vec<Declaration<'_>>, Diagnostic> {
     let kinds = [Rule::operator, Rule::function, Rule::parameter, Rule::rewrite];
-    Children::parse(Rule::file, source)?.many(&kinds, declaration).map_err(|(span, message)| source.error(span, message))
+    Children::parse(Rule::file, source)?
+        .many(&kinds, declaration)
+        .map_err(|(span, message)| source.error(span, message))
 }
 
 /// Parses the text IR.
 pub fn parse_program(source: &Source) -> Result<Program<'_>, Diagnostic> {
-    program(Children::of(Children::parse(Rule::program, source)?.one())).map_err(|(span, message)| source.error(span, message))
+    program(Children::of(Children::parse(Rule::program, source)?.one()))
+        .map_err(|(span, message)| source.error(span, message))
 }
 
 fn declaration(pair: Pair<'_>) -> Parsed<Declaration<'_>> {
@@ -39,12 +43,15 @@ fn declaration(pair: Pair<'_>) -> Parsed<Declaration<'_>> {
                 None => Scope::Graph,
                 Some("dispatch") => Scope::Dispatch,
                 Some("tiles") => Scope::Tiles,
- Some(_) => Scope::Any,
+                Some(_) => Scope::Any,
             },
             pattern: builder.expression(parts.one())?,
             clauses: builder.clauses(&mut parts)?,
         },
-        _ => DeclarationKind::Function { parameters: names(&mut parts, Rule::name)?, is_fact: keyword == Rule::fact_word },
+        _ => DeclarationKind::Function {
+            parameters: names(&mut parts, Rule::name)?,
+            is_fact: keyword == Rule::fact_word,
+        },
     };
     Ok(Declaration { name: declared, kind, body: builder.expression(parts.one())? })
 }
@@ -96,7 +103,11 @@ fn statement(builder: Builder, pair: Pair<'_>) -> Parsed<Statement<'_>> {
             ty: tensor_type(parts.one())?,
             loops: parts.many(&[Rule::tile_loop], |pair| {
                 let mut parts = Children::of(pair);
-                Ok(TileLoop { name: name(parts.one()), axis: number(parts.one())?, size: builder.expression(parts.one())? })
+                Ok(TileLoop {
+                    name: name(parts.one()),
+                    axis: number(parts.one())?,
+                    size: builder.expression(parts.one())?,
+                })
             })?,
             merged: parts.optional(Rule::merged).is_some(),
             threads: builder.optional(&mut parts, Rule::expression)?,

@@ -84,7 +84,9 @@ fn expectation(rules: &[Rule]) -> String {
     for rule in rules {
         let description = match rule {
             Rule::expression | Rule::operand | Rule::items | Rule::negate | Rule::not => "an expression".into(),
-            Rule::operator | Rule::function | Rule::parameter | Rule::rewrite => "`op`, `fn`, `fact`, `param` or `rule`".into(),
+            Rule::operator | Rule::function | Rule::parameter | Rule::rewrite => {
+                "`op`, `fn`, `fact`, `param` or `rule`".into()
+            }
             Rule::name | Rule::operand_spec | Rule::attribute_spec | Rule::attribute | Rule::binder => "a name".into(),
             Rule::class => "the rule's class: `exact`, `real` or `approximate`".into(),
             Rule::scope => "`dispatch`, `tiles` or `any`".into(),

@@ -1,1 +1,21 @@
-//! x
+//! The CPU target: Cranelift compiles each kernel, and the kernels call microkernels for their widest loops.
+//!
+//! It takes any program of core ops, scheduled or not, and holds no policy. Whatever the rules did, generated code
+//! touches only its own tensors: each read is proved in range or checked as it runs.
+
+mod code;
+mod emit;
+mod executable;
+mod host;
+mod kernel;
+mod memory;
+mod microkernel;
+mod plan;
+mod pool;
+mod routine;
+mod run;
+
+pub use executable::{Cpu, Executable};
+pub use host::{instruction_sets, machine_parameters};
+pub use microkernel::check_microkernel;
+pub use tenon_microkernels::Isa;

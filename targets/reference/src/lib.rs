@@ -1,1 +1,149 @@
-//! x
+//! The reference target: a plain interpreter of the core, and the oracle for everything else.
+//!
+//! It ignores schedules, checks every read, and reduces floats in f64. It is written to be obviously right, not fast.
+
+use std::collections::HashMap;
+
+use tenon_ir::{
+    Atom, Bindings, DType, Error, Expr, Graph, Loop, Node, Number, OpKind, Program, Read, Result, Scalar, Tensor,
+    Tiles, Type, bail, ensure,
+};
+
+/// Runs a program whose named ops have all been expanded.
+pub fn run(program: &Program, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    let mut interpreter = Interpreter { symbols: program.bind(inputs)?, loops: Vec::new() };
+    interpreter.graph(&program.graph, inputs.iter().copied().cloned().collect())
+}
+
+struct Interpreter {
+    symbols: Bindings,
+    /// The position of each loop that is running, innermost last.
+    loops: Vec<(u64, i64)>,
+}
+
+impl Interpreter {
+    fn graph(&mut self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let mut values: HashMap<_, _> = graph.inputs().iter().copied().zip(inputs).collect();
+        for op in graph.order().into_iter().map(|op| graph.op(op)) {
+            let operands = op.operands.iter().map(|operand| values[operand].clone()).collect();
+            let results = self.op(&op.kind, operands).map_err(|error| match &op.origin {
+                Some(origin) if op.kind.region().is_none() => Error(format!("node `{origin}`: {error}")),
+                _ => error,
+            })?;
+            values.extend(op.results.iter().copied().zip(results));
+        }
+        Ok(graph.outputs().iter().map(|output| values[output].clone()).collect())
+    }
+
+    fn op(&mut self, kind: &OpKind, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let result = match kind {
+            OpKind::Constant(constant) => constant.tensor.clone(),
+            OpKind::Literal(ty, contents) => {
+                let elements = contents.iter().map(|element| self.scalar(element, &[])).collect::<Result<Vec<_>>>()?;
+                Tensor::from_numbers(ty.dtype, self.shape(ty)?, elements)?
+            }
+            OpKind::Structured(op) => {
+                let shape = self.shape(&op.ty())?;
+                let mut elements = storage(op.body.dtype(), &shape)?;
+                self.nest(&op.loops, &mut |this| {
+                    this.scalar(&op.body, &operands).map(|element| elements.push(element))
+                })?;
+                Tensor::from_numbers(op.body.dtype(), shape, elements)?
+            }
+            OpKind::Reshape(ty) => Tensor::from_bytes(ty.dtype, self.shape(ty)?, operands[0].data().clone())?,
+            OpKind::Tiles(tiles) => self.tiles(tiles, &operands)?,
+            OpKind::Dispatch(body) | OpKind::Global(body) => return self.graph(body, operands),
+            OpKind::Named(named) => bail!("the pipeline has not expanded the operator `{}`", named.name),
+        };
+        Ok(vec![result])
+    }
+
+    fn tiles(&mut self, tiles: &Tiles, operands: &[Tensor]) -> Result<Tensor> {
+        let (dtype, shape) = (tiles.ty.dtype, self.shape(&tiles.ty)?);
+        let mut elements = storage(dtype, &shape)?;
+        elements.resize(shape.iter().product(), Number::integer(dtype, 0));
+        let counters: Vec<Loop> = tiles.loops.iter().map(|it| it.counter.clone()).collect();
+        self.nest(&counters, &mut |this| {
+            let tile = this.graph(&tiles.body, operands.to_vec())?.remove(0);
+            let offsets = tiles.offsets().iter().map(|offset| this.index(offset)).collect::<Result<Vec<_>>>()?;
+            for (mut rest, element) in tile.numbers().enumerate() {
+                let (mut position, mut stride) = (0, 1);
+                for axis in (0..shape.len()).rev() {
+                    position += (offsets[axis] as usize + rest % tile.shape()[axis]) * stride;
+                    (rest, stride) = (rest / tile.shape()[axis], stride * shape[axis]);
+                }
+                elements[position] = element;
+            }
+            Ok(())
+        })?;
+        Tensor::from_numbers(dtype, shape, elements)
+    }
+
+    fn scalar(&mut self, scalar: &Scalar, operands: &[Tensor]) -> Result<Number> {
+        match scalar.node() {
+            Node::Number(number) => Ok(*number),
+            Node::Index(index) => Ok(self.index(index)?.into()),
+            Node::Read(read) => self.read(read, operands),
+            Node::Cast(inner) => Ok(self.scalar(inner, operands)?.cast(scalar.dtype())),
+            Node::Apply(function, arguments) => {
+                function.evaluate(&arguments.iter().map(|it| self.scalar(it, operands)).collect::<Result<Vec<_>>>()?)
+            }
+            Node::Reduce(reduce) => {
+                let wide = if scalar.dtype().is_float() { DType::F64 } else { scalar.dtype() };
+                let mut total = reduce.combiner.identity(wide).expect("a combiner has an identity");
+                self.nest(&reduce.loops, &mut |this| {
+                    total = reduce.combiner.evaluate(&[total, this.scalar(&reduce.body, operands)?.cast(wide)])?;
+                    Ok(())
+                })?;
+                Ok(total.cast(scalar.dtype()))
+            }
+        }
+    }
+
+    fn read(&mut self, read: &Read, operands: &[Tensor]) -> Result<Number> {
+        let (tensor, mut position) = (&operands[read.tensor as usize], 0);
+        for (index, &extent) in read.indices.iter().zip(tensor.shape()) {
+            let index = self.scalar(index, operands)?.to_i128();
+            if !(0..extent as i128).contains(&index) {
+                let Some(default) = &read.default else {
+                    bail!("the index {index} is out of range for an axis of {extent}")
+                };
+                return self.scalar(default, operands);
+            }
+            position = position * extent + index as usize;
+        }
+        Ok(tensor.get(position))
+    }
+
+    /// Runs `body` at every position of some loops, in row-major order.
+    fn nest(&mut self, loops: &[Loop], body: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        let Some((outer, inner)) = loops.split_first() else { return body(self) };
+        for position in 0..self.index(&outer.extent)? {
+            self.loops.push((outer.id, position));
+            self.nest(inner, body)?;
+            self.loops.pop();
+        }
+        Ok(())
+    }
+
+    fn index(&self, index: &Expr) -> Result<i64> {
+        let lookup = |atom: &Atom| match atom {
+            Atom::Loop(it) => self.loops.iter().rfind(|(id, _)| *id == it.id).map(|(_, position)| *position),
+            _ => self.symbols.lookup(atom),
+        };
+        index.evaluate(&lookup).ok_or_else(|| Error(format!("`{index}` is too large")))
+    }
+
+    fn shape(&self, ty: &Type) -> Result<Vec<usize>> {
+        let extent =
+            |extent| usize::try_from(self.index(extent)?).map_err(|_| Error(format!("{ty} has a negative extent")));
+        ty.shape.iter().map(extent).collect()
+    }
+}
+
+/// An empty list with room for a tensor's elements.
+fn storage(dtype: DType, shape: &[usize]) -> Result<Vec<Number>> {
+    let (count, mut elements) = (Tensor::byte_size(dtype, shape)? / dtype.size(), Vec::new());
+    ensure!(elements.try_reserve_exact(count).is_ok(), "there is not enough memory for a tensor of {dtype}{shape:?}");
+    Ok(elements)
+}

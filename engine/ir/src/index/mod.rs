@@ -187,7 +187,8 @@ impl Expr {
                 kept.push(term.clone());
                 continue;
             }
-            let factors = factors.into_iter().zip(&term.atoms).map(|(new, old)| new.unwrap_or_else(|| old.clone().into()));
+            let factors =
+                factors.into_iter().zip(&term.atoms).map(|(new, old)| new.unwrap_or_else(|| old.clone().into()));
             total = total + factors.fold(Expr::constant(term.coefficient), |product, factor| product * factor);
         }
         if kept.len() == self.terms().len() { self.clone() } else { total + Expr::from_terms(kept, 0) }
@@ -214,7 +215,9 @@ impl Expr {
             Atom::Overflow => None,
         };
         self.terms().iter().try_fold(self.constant_part(), |total, term| {
-            total.checked_add(term.atoms.iter().try_fold(term.coefficient, |product, it| product.checked_mul(atom(it)?))?)
+            total.checked_add(
+                term.atoms.iter().try_fold(term.coefficient, |product, it| product.checked_mul(atom(it)?))?,
+            )
         })
     }
 

@@ -40,7 +40,9 @@ impl Range {
             let low = if self.low >= 0 && divisor.low >= 0 { 0 } else { -magnitude };
             return Range { low, high: magnitude };
         }
-        Range::spanning(self.corners(divisor).map(|(a, b)| if a.abs() >= Range::INFINITY { a } else { a.div_euclid(b) }))
+        Range::spanning(
+            self.corners(divisor).map(|(a, b)| if a.abs() >= Range::INFINITY { a } else { a.div_euclid(b) }),
+        )
     }
 
     fn corners(self, other: Range) -> [(i128, i128); 4] {

@@ -21,7 +21,10 @@ fn splitting_and_merging_an_axis_cancel() {
 #[test]
 fn a_polynomial_divides_by_its_factor() {
     let length = symbol("past", 100) + symbol("new", 100);
-    assert_eq!((&length * symbol("batch", 9) * number(576)).floor_div(&(&length * number(64))), symbol("batch", 9) * number(9));
+    assert_eq!(
+        (&length * symbol("batch", 9) * number(576)).floor_div(&(&length * number(64))),
+        symbol("batch", 9) * number(9)
+    );
 }
 
 #[test]
@@ -68,7 +71,8 @@ fn simplification_ranges_and_proofs_agree_with_enumeration() {
     let outer = Loop { id: 0, extent: n.clone() }.position();
     let inner = Loop { id: 1, extent: (&n - &outer).lesser(&number(3)) }.position();
     let leaves = [n, outer, inner];
-    let points: Vec<_> = (0..=6).flat_map(|n| (0..n).flat_map(move |i| (0..3.min(n - i)).map(move |j| [n, i, j]))).collect();
+    let points: Vec<_> =
+        (0..=6).flat_map(|n| (0..n).flat_map(move |i| (0..3.min(n - i)).map(move |j| [n, i, j]))).collect();
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
         let (expr, values) = random(&mut rng, 4, &leaves, &points);

@@ -1,6 +1,5 @@
 //! Computing a producer's elements where they are read.
 
-use crate::structured::is_inside;
 use crate::{Error, Expr, Graph, Read, Result, Scalar, Structured, Value, ensure};
 
 /// The structured op `consumer`, with the body of `producer` in place of each read of it.
@@ -15,7 +14,7 @@ pub fn inline(graph: &mut Graph, consumer: Value, producer: Value) -> Result<Val
             return moved.map(Some);
         }
         // The body knows nothing of the producer's bounds, so it could neither fail nor give the default.
-        let indices = read.plain_indices().filter(|_| is_inside(&read.indices, &graph.ty(producer).shape));
+        let indices = read.plain_indices().filter(|_| read.is_inside(&graph.ty(producer).shape));
         let indices = indices.ok_or_else(|| Error("the read may be outside the producer".into()))?;
         inner.body.substitute(&inner.loops.iter().cloned().zip(indices).collect::<Vec<_>>()).map(Some)
     })?;

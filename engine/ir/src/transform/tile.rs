@@ -50,7 +50,12 @@ pub fn fuse(graph: &mut Graph, value: Value, producer: Value) -> Result<Value> {
     let mut body = Graph::clone(&tiles.body);
     let whole = body.inputs()[place];
     ensure!(!body.is_output(whole), "the tile is the producer itself");
-    let users: Vec<Value> = body.order().into_iter().map(|op| body.op(op).results[0]).filter(|&it| body.operands(it).contains(&whole)).collect();
+    let users: Vec<Value> = body
+        .order()
+        .into_iter()
+        .map(|op| body.op(op).results[0])
+        .filter(|&it| body.operands(it).contains(&whole))
+        .collect();
     let part = part_read(&body, whole, &users)?;
 
     let mut source = graph.open(producer)?;
@@ -71,7 +76,9 @@ pub fn fuse(graph: &mut Graph, value: Value, producer: Value) -> Result<Value> {
             if read.value() != whole {
                 return Ok(None);
             }
-            let shift = |(index, (start, _)): (&Scalar, &(Expr, Expr))| index.as_index().map_or(index.clone(), |it| (it - start).into());
+            let shift = |(index, (start, _)): (&Scalar, &(Expr, Expr))| {
+                index.as_index().map_or(index.clone(), |it| (it - start).into())
+            };
             body.read(local, read.indices.iter().zip(&part).map(shift).collect(), read.default.clone()).map(Some)
         })?;
         let new = body.structured(&old.loops, &shifted, old.schedule)?;
@@ -114,7 +121,12 @@ fn part_read(graph: &Graph, tensor: Value, users: &[Value]) -> Result<Part> {
     Ok(graph.ty(tensor).shape.iter().enumerate().map(axis_part).collect())
 }
 
-fn collect_stretches(scalar: &Scalar, tensor: Value, loops: &mut Vec<Loop>, found: &mut Vec<Vec<Option<(Expr, Expr)>>>) {
+fn collect_stretches(
+    scalar: &Scalar,
+    tensor: Value,
+    loops: &mut Vec<Loop>,
+    found: &mut Vec<Vec<Option<(Expr, Expr)>>>,
+) {
     let outer = loops.len();
     match scalar.node() {
         Node::Read(read) if read.value() == tensor => {

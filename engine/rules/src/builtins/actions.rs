@@ -27,7 +27,11 @@ builtins! {
 }
 
 /// Runs an action on the tensors of some arguments, the first of which is a lone tensor.
-fn act<T>(session: &mut Session, arguments: &[&Datum], action: impl FnOnce(&mut Graph, &[Value]) -> tenon_ir::Result<T>) -> Outcome<T> {
+fn act<T>(
+    session: &mut Session,
+    arguments: &[&Datum],
+    action: impl FnOnce(&mut Graph, &[Value]) -> tenon_ir::Result<T>,
+) -> Outcome<T> {
     let mut values = vec![arguments[0].tensor()?];
     for argument in &arguments[1..] {
         values.extend(argument.tensors()?);
@@ -77,7 +81,10 @@ fn distribute(session: &mut Session, tiles: &Datum, threads: &Expr) -> Outcome<V
 }
 
 fn unrolling(unroll: &Datum) -> Outcome<u32> {
-    ensure!((1..=MAX_UNROLL).contains(&unroll.count()?), "the unrolling must be from 1 to {MAX_UNROLL}, but it is {unroll}");
+    ensure!(
+        (1..=MAX_UNROLL).contains(&unroll.count()?),
+        "the unrolling must be from 1 to {MAX_UNROLL}, but it is {unroll}"
+    );
     Ok(unroll.count()? as u32)
 }
 

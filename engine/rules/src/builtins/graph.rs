@@ -19,6 +19,8 @@ builtins! {
     body(session, tensor) => session.open(tensor.tensor()?)?.body,
     is_scheduled(session, tensor) => session.open(tensor.tensor()?)?.schedule != Schedule::Plain,
     tile_counts(session, tensor) => tile_counts(session, tensor.tensor()?)?,
+    has_symbols(session, tensor) => !session.graph.is_static(tensor.tensor()?),
+    values(session) => values(session)?,
     region(session) => session.region,
 }
 
@@ -66,9 +68,12 @@ fn upstream(session: &mut Session, tensor: Value, follow: &Datum) -> Outcome<Dat
 /// The same result of an older op that does the same thing to the same operands.
 fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     let rarest = inputs(session, tensor)?.into_iter().min_by_key(|&operand| session.graph.use_count(operand));
-    let (Some(rarest), Definition::Result(op, position)) = (rarest, session.graph.definition(tensor)) else { return Ok(None) };
+    let (Some(rarest), Definition::Result(op, position)) = (rarest, session.graph.definition(tensor)) else {
+        return Ok(None);
+    };
     let (candidates, graph) = (users(session, rarest)?, &session.graph);
-    let same = |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;
+    let same =
+        |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;
     Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
 }
 
@@ -76,4 +81,12 @@ fn tile_counts(session: &mut Session, tensor: Value) -> Outcome<Datum> {
     session.look_at(Touch::Operands(tensor))?;
     let Some(OpKind::Tiles(tiles)) = session.graph.kind(tensor) else { bail!("expected tiles") };
     Ok(tiles.loops.iter().map(|it| it.counter.extent.clone()).collect())
+}
+
+/// Every result of the graph at hand, in the order that they are computed.
+fn values(session: &mut Session) -> Outcome<Datum> {
+    ensure!(session.memory.asker.is_none() && !session.defining, "`values` needs a step with `snapshot = true`");
+    let order = session.graph.order();
+    session.burn(order.len())?;
+    Ok(order.into_iter().flat_map(|op| session.graph.op(op).results.clone()).collect())
 }

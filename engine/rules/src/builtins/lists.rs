@@ -35,7 +35,9 @@ fn range(session: &mut Session, start: i64, end: i64) -> Outcome<Datum> {
 fn split<'a>(list: &'a Datum, count: &Datum) -> Outcome<(&'a [Datum], &'a [Datum])> {
     let (items, count) = (list.list()?, count.integer()?);
     let cut = usize::try_from(if count < 0 { count + items.len() as i64 } else { count });
-    let Some(halves) = cut.ok().and_then(|cut| items.split_at_checked(cut)) else { bail!("{list} cannot be cut at {count}") };
+    let Some(halves) = cut.ok().and_then(|cut| items.split_at_checked(cut)) else {
+        bail!("{list} cannot be cut at {count}")
+    };
     Ok(halves)
 }
 

@@ -7,7 +7,9 @@ use tenon_syntax::ast::{self, Expression, Form, Name, Operator};
 use super::Checked;
 use super::names::{Names, Space};
 use crate::builtins;
-use crate::code::{Arm, Binary, Binder, Body, Callee, Clause, Code, Gather, Item, Kind, Lambda, Pattern, Place, with_stack};
+use crate::code::{
+    Arm, Binary, Binder, Body, Callee, Clause, Code, Gather, Item, Kind, Lambda, Pattern, Place, with_stack,
+};
 use crate::{Datum, Library};
 
 /// The comprehensions that stop early, by the name that they are called with.
@@ -30,7 +32,16 @@ pub struct Checker<'a, 's> {
 
 impl<'a, 's> Checker<'a, 's> {
     pub fn new(library: &'a Library, names: &'a Names<'s>, file: usize, lambdas: &'a mut Vec<Lambda>) -> Self {
-        Checker { library, names, file, lambdas, locals: Vec::new(), promised: Vec::new(), slots: 0, outside: &|_| None }
+        Checker {
+            library,
+            names,
+            file,
+            lambdas,
+            locals: Vec::new(),
+            promised: Vec::new(),
+            slots: 0,
+            outside: &|_| None,
+        }
     }
 
     /// Checks the last expression of a declaration.
@@ -87,7 +98,11 @@ impl<'a, 's> Checker<'a, 's> {
                     Form::Name(name) if name != "_" && constant(name).is_none() => Pattern::Bind(self.bind(name)),
                     _ => self.pattern(pattern)?,
                 };
-                Ok(if matches!(clause, ast::Clause::Let(..)) { Clause::Let(pattern, value) } else { Clause::For(pattern, value) })
+                Ok(if matches!(clause, ast::Clause::Let(..)) {
+                    Clause::Let(pattern, value)
+                } else {
+                    Clause::For(pattern, value)
+                })
             }
         };
         clauses.iter().map(&mut clause).collect()
@@ -129,8 +144,12 @@ impl<'a, 's> Checker<'a, 's> {
             Form::Negate(operand) => self.scalar(Function::Neg, &[operand])?,
             Form::Not(operand) => self.scalar(Function::Not, &[operand])?,
             Form::Binary(operator, left, right) => self.binary(*operator, left, right, span)?,
-            Form::If(condition, yes, no) => Kind::If(Box::new([self.code(condition)?, self.code(yes)?, self.code(no)?])),
-            Form::Match(subject, arms) => Kind::Match(self.boxed(subject)?, arms.iter().map(|arm| self.arm(arm)).collect::<Checked<_>>()?),
+            Form::If(condition, yes, no) => {
+                Kind::If(Box::new([self.code(condition)?, self.code(yes)?, self.code(no)?]))
+            }
+            Form::Match(subject, arms) => {
+                Kind::Match(self.boxed(subject)?, arms.iter().map(|arm| self.arm(arm)).collect::<Checked<_>>()?)
+            }
             Form::Block(clauses, value) => Kind::Block(self.clauses(clauses)?, self.boxed(value)?),
             Form::Lambda(name, body) => {
                 let lambda = Lambda { slot: self.bind(name.text), body: self.code(body)? };
@@ -164,14 +183,23 @@ impl<'a, 's> Checker<'a, 's> {
         items.iter().map(item).collect()
     }
 
-    fn comprehension(&mut self, gather: Gather, element: &Expression<'s>, clauses: &[ast::Clause<'s>]) -> Checked<Kind> {
+    fn comprehension(
+        &mut self,
+        gather: Gather,
+        element: &Expression<'s>,
+        clauses: &[ast::Clause<'s>],
+    ) -> Checked<Kind> {
         let clauses = self.clauses(clauses)?;
         Ok(Kind::Comprehension(gather, self.boxed(element)?, clauses))
     }
 
     fn arm(&mut self, arm: &ast::Arm<'s>) -> Checked<Arm> {
         let outer = self.locals.len();
-        let arm = Arm { pattern: self.pattern(&arm.pattern)?, clauses: self.clauses(&arm.clauses)?, value: self.code(&arm.value)? };
+        let arm = Arm {
+            pattern: self.pattern(&arm.pattern)?,
+            clauses: self.clauses(&arm.clauses)?,
+            value: self.code(&arm.value)?,
+        };
         self.locals.truncate(outer);
         Ok(arm)
     }
@@ -180,17 +208,25 @@ impl<'a, 's> Checker<'a, 's> {
         let extent = binder.extent.as_ref().map(|extent| self.code(extent)).transpose()?;
         let slot = if extent.is_some() { Some(self.bind(binder.name.text)) } else { self.local(binder.name.text) };
         let Some(slot) = slot else {
-            return self.fail(binder.name.span, format!("a new loop needs an extent, as in `{} < n`", binder.name.text));
+            return self
+                .fail(binder.name.span, format!("a new loop needs an extent, as in `{} < n`", binder.name.text));
         };
         Ok(Binder { slot, many: binder.many, extent })
     }
 
     fn scalar(&mut self, function: Function, arguments: &[&Expression<'s>]) -> Checked<Kind> {
-        let items = arguments.iter().map(|it| Ok(Item { code: self.code(it)?, spread: false })).collect::<Checked<_>>()?;
+        let items =
+            arguments.iter().map(|it| Ok(Item { code: self.code(it)?, spread: false })).collect::<Checked<_>>()?;
         Ok(Kind::Call(Callee::Scalar(function), items))
     }
 
-    fn binary(&mut self, operator: Operator, left: &Expression<'s>, right: &Expression<'s>, span: Span) -> Checked<Kind> {
+    fn binary(
+        &mut self,
+        operator: Operator,
+        left: &Expression<'s>,
+        right: &Expression<'s>,
+        span: Span,
+    ) -> Checked<Kind> {
         let binary = match operator {
             Operator::FloorDivide => Binary::FloorDivide,
             Operator::Modulo => Binary::Modulo,
@@ -205,7 +241,9 @@ impl<'a, 's> Checker<'a, 's> {
             }
             Operator::Is => return Ok(Kind::Is(self.boxed(left)?, Box::new(self.pattern(right)?))),
             _ => match scalar_operator(operator) {
-                Some((function, swapped)) => return self.scalar(function, &if swapped { [right, left] } else { [left, right] }),
+                Some((function, swapped)) => {
+                    return self.scalar(function, &if swapped { [right, left] } else { [left, right] });
+                }
                 None => return self.fail(span, "`@` and `|` belong in a pattern"),
             },
         };
@@ -240,11 +278,19 @@ impl<'a, 's> Checker<'a, 's> {
         let operator = self.library.operator_names.get(name).map(|&id| self.library.operators[id].place.file);
         let scalar = Function::from_name(name).map(|it| (Callee::Scalar(it), it.arity()));
         (declared.filter(|entry| entry.file == self.file).map(function))
-            .or_else(|| builtins::find(name, count).map(|(id, arity)| (Callee::Builtin(id), arity)).filter(|it| scalar.is_none() || count == Some(it.1)))
+            .or_else(|| {
+                builtins::find(name, count)
+                    .map(|(id, arity)| (Callee::Builtin(id), arity))
+                    .filter(|it| scalar.is_none() || count == Some(it.1))
+            })
             .or(scalar)
             .or_else(|| DType::from_name(name).map(|dtype| (Callee::Cast(dtype), 1)))
             .or_else(|| self.local(name).filter(|_| operator.is_none()).map(|slot| (Callee::Local(slot), 1)))
-            .or_else(|| declared.filter(|_| operator.is_none_or(|file| self.library.stock[file] || self.is_stock())).map(function))
+            .or_else(|| {
+                declared
+                    .filter(|_| operator.is_none_or(|file| self.library.stock[file] || self.is_stock()))
+                    .map(function)
+            })
     }
 
     fn is_stock(&self) -> bool {
@@ -269,7 +315,9 @@ impl<'a, 's> Checker<'a, 's> {
     ) -> Checked<Vec<(usize, T)>> {
         let (signature, mut given) = (&self.library.operators[operator], Vec::new());
         for ast::Attribute { name, value } in &call.attributes {
-            let Some(position) = signature.attribute(name.text) else { return self.fail(name.span, signature.no_such_attribute(name.text)) };
+            let Some(position) = signature.attribute(name.text) else {
+                return self.fail(name.span, signature.no_such_attribute(name.text));
+            };
             if given.iter().any(|(known, _)| *known == position) {
                 return self.fail(name.span, format!("`{}` is given twice", name.text));
             }
@@ -280,7 +328,10 @@ impl<'a, 's> Checker<'a, 's> {
     }
 
     fn operator_call(&mut self, call: &ast::Call<'s>, items: Vec<Item>, count: Option<usize>) -> Checked<Kind> {
-        let id = self.operator(call.name, self.names.all(Space::Function).chain(builtins::builtin_names().map(|name| name as &str)))?;
+        let id = self.operator(
+            call.name,
+            self.names.all(Space::Function).chain(builtins::builtin_names().map(|name| name as &str)),
+        )?;
         let (signature, span) = (&self.library.operators[id], call.name.span);
         count.map_or(Ok(()), |count| signature.check_count(count)).or_else(|message| self.fail(span, message))?;
         if call.open {

@@ -80,7 +80,17 @@ impl Library {
                     let (pattern, clauses) = (checker.pattern(pattern)?, checker.clauses(clauses)?);
                     let Body { code: replacement, slots } = checker.body(body)?;
                     let roots = self.roots(&pattern);
-                    self.rules.push(Rule { name, class: *class, scope: *scope, roots, pattern, clauses, replacement, slots, place });
+                    self.rules.push(Rule {
+                        name,
+                        class: *class,
+                        scope: *scope,
+                        roots,
+                        pattern,
+                        clauses,
+                        replacement,
+                        slots,
+                        place,
+                    });
                 }
             }
         }
@@ -95,7 +105,13 @@ impl Library {
         let versions = self.versions.entry(name.clone()).or_default();
         let version = since.unwrap_or(0);
         match versions.iter_mut().find(|(known, _)| *known == version) {
-            Some((_, old)) if name.contains('.') && self.stock[self.operators[*old].place.file] && !self.stock[signature.place.file] => *old = id,
+            Some((_, old))
+                if name.contains('.')
+                    && self.stock[self.operators[*old].place.file]
+                    && !self.stock[signature.place.file] =>
+            {
+                *old = id
+            }
             Some(_) => return Err((signature.place, format!("the operator `{name}` is already defined"))),
             None => versions.push((version, id)),
         }
@@ -117,7 +133,9 @@ impl Library {
 }
 
 fn signature(file: usize, declaration: &Declaration) -> Checked<Option<Signature>> {
-    let DeclarationKind::Operator { operands, attributes, commutative, .. } = &declaration.kind else { return Ok(None) };
+    let DeclarationKind::Operator { operands, attributes, commutative, .. } = &declaration.kind else {
+        return Ok(None);
+    };
     let at = |span: Span| Place { file, span };
     if let Some(early) = operands.iter().rev().skip(1).find(|operand| operand.arity == Arity::Many) {
         return Err((at(early.name.span), "only the last operand may stand for many".into()));
@@ -141,9 +159,15 @@ impl<'s> Checker<'_, 's> {
         attributes: &[ast::Attribute<'s>],
         body: &ast::Expression<'s>,
     ) -> Checked<Definition> {
-        let defaults = attributes.iter().map(|it| it.value.as_ref().map(|value| self.body(value)).transpose()).collect::<Checked<_>>()?;
+        let defaults = attributes
+            .iter()
+            .map(|it| it.value.as_ref().map(|value| self.body(value)).transpose())
+            .collect::<Checked<_>>()?;
         self.bind_all(operands.iter().map(|it| &it.name).chain(attributes.iter().map(|it| &it.name)))?;
-        let types = operands.iter().map(|it| it.ty.as_ref().map(|ty| self.type_pattern(ty)).transpose()).collect::<Checked<_>>()?;
+        let types = operands
+            .iter()
+            .map(|it| it.ty.as_ref().map(|ty| self.type_pattern(ty)).transpose())
+            .collect::<Checked<_>>()?;
         Ok(Definition { types, defaults, body: self.body(body)? })
     }
 

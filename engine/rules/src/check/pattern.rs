@@ -19,7 +19,9 @@ impl<'s> Checker<'_, 's> {
         let span = expression.span;
         Ok(match &expression.form {
             Form::Name("_") => Pattern::Any,
-            Form::Name(name) if self.local(name).is_none() && constant(name).is_none() => Pattern::Bind(self.bind(name)),
+            Form::Name(name) if self.local(name).is_none() && constant(name).is_none() => {
+                Pattern::Bind(self.bind(name))
+            }
             Form::Name(_) | Form::Integer(_) | Form::Float(_) | Form::Text(_) => Pattern::Same(self.code(expression)?),
             Form::Negate(inner) if matches!(inner.form, Form::Name("inf")) => Pattern::Same(self.code(expression)?),
             Form::Negate(inner) => Pattern::Function(Function::Neg, vec![self.pattern(inner)?]),
@@ -43,7 +45,11 @@ impl<'s> Checker<'_, 's> {
             Form::Nest(keyword, binders, body) if binders.iter().all(|binder| binder.extent.is_none()) => {
                 let item = |binder: &ast::Binder<'s>| {
                     let name = Expression { form: Form::Name(binder.name.text), span: binder.name.span };
-                    if binder.many { Expression { span: name.span, form: Form::Spread(Some(Box::new(name))) } } else { name }
+                    if binder.many {
+                        Expression { span: name.span, form: Form::Spread(Some(Box::new(name))) }
+                    } else {
+                        name
+                    }
                 };
                 let loops = Pattern::List(self.list_pattern(&binders.iter().map(item).collect::<Vec<_>>())?);
                 Pattern::Nest(combiner(keyword), Box::new([loops, self.pattern(body)?]))
@@ -86,11 +92,23 @@ impl<'s> Checker<'_, 's> {
         let (name, span) = (call.name.text, call.name.span);
         let plain = call.attributes.is_empty();
         match (name, &call.arguments[..]) {
-            ("about", [value, tolerance]) if plain => return Ok(Pattern::About(Box::new([self.code(value)?, self.code(tolerance)?]))),
-            ("cast", [x, dtype]) if plain => return Ok(Pattern::Cast(Box::new([self.pattern(x)?, self.pattern(dtype)?]))),
-            ("reshape", [x, shape]) if plain => return Ok(Pattern::Reshape(Box::new([self.pattern(x)?, self.pattern(shape)?]))),
-            (_, arguments) if let Some(function) = Function::from_name(name).filter(|it| plain && it.arity() == arguments.len()) => {
-                return Ok(Pattern::Function(function, arguments.iter().map(|it| self.pattern(it)).collect::<Checked<_>>()?));
+            ("about", [value, tolerance]) if plain => {
+                return Ok(Pattern::About(Box::new([self.code(value)?, self.code(tolerance)?])));
+            }
+            ("cast", [x, dtype]) if plain => {
+                return Ok(Pattern::Cast(Box::new([self.pattern(x)?, self.pattern(dtype)?])));
+            }
+            ("reshape", [x, shape]) if plain => {
+                return Ok(Pattern::Reshape(Box::new([self.pattern(x)?, self.pattern(shape)?])));
+            }
+            (_, arguments)
+                if let Some(function) =
+                    Function::from_name(name).filter(|it| plain && it.arity() == arguments.len()) =>
+            {
+                return Ok(Pattern::Function(
+                    function,
+                    arguments.iter().map(|it| self.pattern(it)).collect::<Checked<_>>()?,
+                ));
             }
             _ => {}
         }
@@ -100,11 +118,13 @@ impl<'s> Checker<'_, 's> {
         if operands.rest.is_none() || count > signature.operands.len() {
             signature.check_count(count).or_else(|message| self.fail(span, message))?;
             if let Some((missing, _)) = signature.operands.get(count).filter(|_| !signature.is_variadic()) {
-                return self.fail(span, format!("this pattern leaves out the operand `{missing}`: bind it, or write `none`"));
+                return self
+                    .fail(span, format!("this pattern leaves out the operand `{missing}`: bind it, or write `none`"));
             }
         }
         let attributes = self.attributes(id, call, Self::pattern)?;
-        let unmentioned = (0..signature.attributes.len()).find(|position| attributes.iter().all(|(known, _)| known != position));
+        let unmentioned =
+            (0..signature.attributes.len()).find(|position| attributes.iter().all(|(known, _)| known != position));
         match unmentioned.filter(|_| !call.open).map(|position| &signature.attributes[position].0) {
             Some(missing) => self.fail(span, format!("this pattern leaves out the attribute `{missing}`: bind it, fix it, or ignore it with `{missing} = _`")),
             None => Ok(Pattern::Operator(id, operands, attributes)),

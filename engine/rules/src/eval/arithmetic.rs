@@ -30,7 +30,11 @@ impl Session<'_> {
 
     pub(crate) fn cast(&mut self, value: &Datum, dtype: DType) -> Outcome<Datum> {
         match value {
-            Datum::Tensor(_) => self.draft_named(self.operator_named("cast")?, std::slice::from_ref(value), vec![(0, Attribute::DType(dtype))]),
+            Datum::Tensor(_) => self.draft_named(
+                self.operator_named("cast")?,
+                std::slice::from_ref(value),
+                vec![(0, Attribute::DType(dtype))],
+            ),
             Datum::Float(number) => Ok(Scalar::from(number.cast(dtype)).into()),
             _ => Ok(value.scalar(None)?.cast(dtype)?.into()),
         }
@@ -38,10 +42,12 @@ impl Session<'_> {
 
     /// `==`: numbers by value, lists item by item, and anything else, tensors too, by identity.
     pub(crate) fn equal(&mut self, left: &Datum, right: &Datum) -> Outcome<Datum> {
-        let is_number = |it: &Datum| matches!(it, Datum::Index(_) | Datum::Float(_) | Datum::Scalar(_) | Datum::Bool(_));
+        let is_number =
+            |it: &Datum| matches!(it, Datum::Index(_) | Datum::Float(_) | Datum::Scalar(_) | Datum::Bool(_));
         match (left, right) {
             (Datum::List(left), Datum::List(right)) if left.len() == right.len() => {
-                let pairs = left.iter().zip(right.iter()).map(|(a, b)| self.equal(a, b)).collect::<Outcome<Vec<_>>>()?;
+                let pairs =
+                    left.iter().zip(right.iter()).map(|(a, b)| self.equal(a, b)).collect::<Outcome<Vec<_>>>()?;
                 self.fold(Function::And, true.into(), &pairs)
             }
             _ if is_number(left) && is_number(right) => self.apply(Function::Equal, &[left.clone(), right.clone()]),
@@ -60,7 +66,9 @@ impl Session<'_> {
     fn add_guards(&mut self, condition: &Scalar) -> Outcome<()> {
         let extent = |it: &Scalar| it.as_index().filter(|index| index.level().is_none()).cloned();
         let comparison = |it: &Scalar| match it.node() {
-            Node::Apply(function, sides) if sides.len() == 2 => Some((*function, extent(&sides[0])?, extent(&sides[1])?)),
+            Node::Apply(function, sides) if sides.len() == 2 => {
+                Some((*function, extent(&sides[0])?, extent(&sides[1])?))
+            }
             _ => None,
         };
         let guard = match (condition.node(), comparison(condition)) {

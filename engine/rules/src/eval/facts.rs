@@ -47,7 +47,8 @@ impl Session<'_> {
         let outcome = self.run(&self.library.functions[function].body, &arguments);
         self.fact_depth -= 1;
         self.memory.asker = asker;
-        self.memory.facts[fact].answer = outcome.as_ref().map_or(Answer::Unknown, |answer| Answer::Known(answer.clone()));
+        self.memory.facts[fact].answer =
+            outcome.as_ref().map_or(Answer::Unknown, |answer| Answer::Known(answer.clone()));
         outcome
     }
 }

@@ -52,20 +52,34 @@ impl<'l> Session<'l> {
                 Ok(self.is_same(&expected, subject)? && next(self)?)
             }
             Pattern::About(codes) => {
-                let mut float = |code| Ok::<_, crate::stop::Stop>(self.eval(code)?.scalar(Some(tenon_ir::DType::F64))?.as_number().map_or(f64::NAN, Number::to_f64));
+                let mut float = |code| {
+                    Ok::<_, crate::stop::Stop>(
+                        self.eval(code)?
+                            .scalar(Some(tenon_ir::DType::F64))?
+                            .as_number()
+                            .map_or(f64::NAN, Number::to_f64),
+                    )
+                };
                 let (expected, tolerance) = (float(&codes[0])?, float(&codes[1])?);
-                Ok(self.all_numbers(subject, |it| (it.to_f64() - expected).abs() <= tolerance * expected.abs()) && next(self)?)
+                Ok(self.all_numbers(subject, |it| (it.to_f64() - expected).abs() <= tolerance * expected.abs())
+                    && next(self)?)
             }
-            Pattern::Either(sides) => Ok(self.matches(&sides[0], subject, next)? || self.matches(&sides[1], subject, next)?),
+            Pattern::Either(sides) => {
+                Ok(self.matches(&sides[0], subject, next)? || self.matches(&sides[1], subject, next)?)
+            }
             Pattern::List(list) => subject.list().map_or(Ok(false), |items| self.matches_list(list, items, next)),
-            Pattern::Operator(id, operands, attributes) => self.matches_operator(*id, operands, attributes, subject, next),
+            Pattern::Operator(id, operands, attributes) => {
+                self.matches_operator(*id, operands, attributes, subject, next)
+            }
             Pattern::Function(function, patterns) => match self.function_parts(*function, subject)? {
-                Some(parts) => self.either_order(function.is_commutative(), &parts, &mut |session, parts| session.matches_all(patterns, parts, next)),
+                Some(parts) => self.either_order(function.is_commutative(), &parts, &mut |session, parts| {
+                    session.matches_all(patterns, parts, next)
+                }),
                 None => Ok(false),
             },
-            Pattern::Cast(patterns) | Pattern::Reshape(patterns) | Pattern::Nest(_, patterns) => {
-                self.core_parts(pattern, subject)?.map_or(Ok(false), |parts| self.matches_all(&patterns[..], &parts, next))
-            }
+            Pattern::Cast(patterns) | Pattern::Reshape(patterns) | Pattern::Nest(_, patterns) => self
+                .core_parts(pattern, subject)?
+                .map_or(Ok(false), |parts| self.matches_all(&patterns[..], &parts, next)),
             Pattern::Read(patterns) => {
                 let Datum::Scalar(scalar) = subject else { return Ok(false) };
                 let Some(read) = scalar.as_read() else { return Ok(false) };
@@ -75,7 +89,12 @@ impl<'l> Session<'l> {
         })
     }
 
-    pub(super) fn matches_all(&mut self, patterns: &[Pattern], subjects: &[Datum], next: Next<'_, 'l>) -> Outcome<bool> {
+    pub(super) fn matches_all(
+        &mut self,
+        patterns: &[Pattern],
+        subjects: &[Datum],
+        next: Next<'_, 'l>,
+    ) -> Outcome<bool> {
         match (patterns, subjects) {
             _ if patterns.len() != subjects.len() => Ok(false),
             ([pattern, patterns @ ..], [subject, subjects @ ..]) => {
@@ -131,7 +150,12 @@ impl<'l> Session<'l> {
         })
     }
 
-    fn matches_attributes(&mut self, patterns: &[(usize, Pattern)], given: &[Datum], next: Next<'_, 'l>) -> Outcome<bool> {
+    fn matches_attributes(
+        &mut self,
+        patterns: &[(usize, Pattern)],
+        given: &[Datum],
+        next: Next<'_, 'l>,
+    ) -> Outcome<bool> {
         let Some(((_, pattern), patterns)) = patterns.split_first() else { return next(self) };
         self.matches(pattern, &given[0], &mut |session| session.matches_attributes(patterns, &given[1..], next))
     }
@@ -165,10 +189,14 @@ impl<'l> Session<'l> {
     fn function_parts(&mut self, function: Function, subject: &Datum) -> Outcome<Option<Parts>> {
         Ok(match subject {
             Datum::Scalar(scalar) => match scalar.node() {
-                Node::Apply(own, arguments) if *own == function => Some(arguments.iter().cloned().map(Datum::from).collect()),
+                Node::Apply(own, arguments) if *own == function => {
+                    Some(arguments.iter().cloned().map(Datum::from).collect())
+                }
                 _ => None,
             },
-            _ => self.op_called(function.name(), subject)?.map(|(_, operands)| operands.into_iter().map(Datum::from).collect()),
+            _ => self
+                .op_called(function.name(), subject)?
+                .map(|(_, operands)| operands.into_iter().map(Datum::from).collect()),
         })
     }
 
@@ -178,7 +206,9 @@ impl<'l> Session<'l> {
         if let Datum::Scalar(scalar) = subject {
             return Ok(match (pattern, scalar.node()) {
                 (Pattern::Cast(_), Node::Cast(inner)) => Some([inner.clone().into(), scalar.dtype().into()]),
-                (Pattern::Nest(Some(combiner), _), Node::Reduce(it)) if it.combiner == *combiner => Some(nest(&it.loops, &it.body)),
+                (Pattern::Nest(Some(combiner), _), Node::Reduce(it)) if it.combiner == *combiner => {
+                    Some(nest(&it.loops, &it.body))
+                }
                 _ => None,
             });
         }

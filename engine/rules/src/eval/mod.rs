@@ -20,13 +20,18 @@ impl Session<'_> {
         match &code.kind {
             Kind::Constant(value) => Ok(value.clone()),
             Kind::Local(slot) => Ok(self.stack[self.base + slot].clone()),
-            kind => self.burn(1).and_then(|()| with_stack(|| self.compound(kind))).map_err(|stop| self.locate(stop, code.place)),
+            kind => self
+                .burn(1)
+                .and_then(|()| with_stack(|| self.compound(kind)))
+                .map_err(|stop| self.locate(stop, code.place)),
         }
     }
 
     /// Calls a lambda.
     pub(crate) fn invoke(&mut self, function: &Datum, argument: Datum) -> Outcome<Datum> {
-        let Datum::Closure(Closure { lambda, frame }) = function else { return Err(function.mismatch("a function").into()) };
+        let Datum::Closure(Closure { lambda, frame }) = function else {
+            return Err(function.mismatch("a function").into());
+        };
         let lambda = &self.library.lambdas[*lambda];
         self.in_frame(frame.len(), frame, |session| {
             session.set(lambda.slot, argument);
@@ -50,7 +55,8 @@ impl Session<'_> {
             }
             Kind::Operator(id, items, attributes) => {
                 let operands = self.items(items)?;
-                let attribute = |(position, code): &(usize, Code)| Ok((*position, self.eval(code)?.to_attribute(&self.graph)?));
+                let attribute =
+                    |(position, code): &(usize, Code)| Ok((*position, self.eval(code)?.to_attribute(&self.graph)?));
                 let given = attributes.iter().map(attribute).collect::<Outcome<_>>()?;
                 self.draft_named(*id, &operands, given)
             }
@@ -64,14 +70,19 @@ impl Session<'_> {
                 condition => {
                     let arguments = [condition, self.eval(&parts[1])?, self.eval(&parts[2])?];
                     let scalars = arguments.iter().all(|it| it.scalar(None).is_ok());
-                    ensure!(scalars, "this condition is not known while compiling, so it can only choose between scalars; decide it with `known` or `assume`");
+                    ensure!(
+                        scalars,
+                        "this condition is not known while compiling, so it can only choose between scalars; decide it with `known` or `assume`"
+                    );
                     self.apply(Function::Select, &arguments)
                 }
             },
             Kind::Match(subject, arms) => {
                 let subject = self.eval(subject)?;
                 for arm in arms {
-                    if self.matches(&arm.pattern, &subject, &mut |session| session.solve(&arm.clauses, &mut |_| Ok(true)))? {
+                    if self.matches(&arm.pattern, &subject, &mut |session| {
+                        session.solve(&arm.clauses, &mut |_| Ok(true))
+                    })? {
                         return self.eval(&arm.value);
                     }
                 }
@@ -81,7 +92,9 @@ impl Session<'_> {
                 clauses.iter().try_for_each(|clause| self.statement(clause))?;
                 self.eval(value)
             }
-            Kind::Lambda(lambda) => Ok(Datum::Closure(Closure { lambda: *lambda, frame: self.stack[self.base..].into() })),
+            Kind::Lambda(lambda) => {
+                Ok(Datum::Closure(Closure { lambda: *lambda, frame: self.stack[self.base..].into() }))
+            }
             Kind::Nest(combiner, binders, body) => self.nest(*combiner, binders, body),
         }
     }
@@ -191,12 +204,22 @@ impl Session<'_> {
             Binary::In => Ok(right.list()?.contains(&left).into()),
             Binary::FloorDivide | Binary::Modulo => {
                 let (dividend, divisor) = (left.index()?, right.index()?);
-                Ok(if matches!(operator, Binary::Modulo) { dividend.modulo(divisor) } else { dividend.floor_div(divisor) }.into())
+                Ok(if matches!(operator, Binary::Modulo) {
+                    dividend.modulo(divisor)
+                } else {
+                    dividend.floor_div(divisor)
+                }
+                .into())
             }
             Binary::Otherwise => {
                 let Datum::Scalar(scalar) = &left else { return Ok(right) };
-                let Some(read) = scalar.as_read().filter(|read| read.default.is_none() && right != Datum::None) else { return Ok(left) };
-                Ok(self.graph.read(read.value(), read.indices.clone(), Some(right.scalar(Some(scalar.dtype()))?))?.into())
+                let Some(read) = scalar.as_read().filter(|read| read.default.is_none() && right != Datum::None) else {
+                    return Ok(left);
+                };
+                Ok(self
+                    .graph
+                    .read(read.value(), read.indices.clone(), Some(right.scalar(Some(scalar.dtype()))?))?
+                    .into())
             }
         }
     }

@@ -12,19 +12,33 @@ use crate::{Datum, Session};
 
 impl Session<'_> {
     pub(crate) fn operator_named(&self, name: &str) -> Outcome<usize> {
-        self.library.operator_names.get(name).copied().ok_or_else(|| Stop::failed(format!("no loaded file defines the operator `{name}`")))
+        self.library
+            .operator_names
+            .get(name)
+            .copied()
+            .ok_or_else(|| Stop::failed(format!("no loaded file defines the operator `{name}`")))
     }
 
     /// Drafts a use of an operator. Returns its result, or the list of them if its definition gives a list.
-    pub(crate) fn draft_named(&mut self, id: usize, arguments: &[Datum], given: Vec<(usize, Attribute)>) -> Outcome<Datum> {
+    pub(crate) fn draft_named(
+        &mut self,
+        id: usize,
+        arguments: &[Datum],
+        given: Vec<(usize, Attribute)>,
+    ) -> Outcome<Datum> {
         let (operands, absent) = self.operands(id, arguments)?;
-        let named = Arc::new(Named { name: self.library.operators[id].name.clone(), attributes: self.attributes(id, given)?, absent });
+        let named = Arc::new(Named {
+            name: self.library.operators[id].name.clone(),
+            attributes: self.attributes(id, given)?,
+            absent,
+        });
         let key = (named.clone(), operands.iter().map(|&operand| self.typing(operand)).collect());
         let (results, is_list) = match self.typings.get(&key) {
             Some(known) => known.clone(),
             None => {
                 let meaning = self.define(&named, &operands)?;
-                let typed = (meaning.tensors()?.into_iter().map(|it| self.typing(it)).collect(), meaning.list().is_ok());
+                let typed =
+                    (meaning.tensors()?.into_iter().map(|it| self.typing(it)).collect(), meaning.list().is_ok());
                 self.typings.entry(key).or_insert(typed).clone()
             }
         };
@@ -53,7 +67,8 @@ impl Session<'_> {
             let meaning = session.eval(&definition.body.code)?;
             match meaning.tensors() {
                 Ok(results) if !results.is_empty() => Ok(meaning),
-                _ => Err(session.locate(meaning.mismatch("the definition to give one or more tensors").into(), signature.place)),
+                _ => Err(session
+                    .locate(meaning.mismatch("the definition to give one or more tensors").into(), signature.place)),
             }
         });
         self.defining = outer;
@@ -67,14 +82,20 @@ impl Session<'_> {
     fn check_type(&mut self, name: &str, operand: Value, expected: &TypePattern) -> Outcome<()> {
         let ty = self.graph.ty(operand).clone();
         self.assuming = true;
-        let fits = self.matches_all(&expected.pattern, &[ty.dtype.into(), ty.shape.iter().cloned().collect()], &mut |_| Ok(true));
+        let fits =
+            self.matches_all(&expected.pattern, &[ty.dtype.into(), ty.shape.iter().cloned().collect()], &mut |_| {
+                Ok(true)
+            });
         self.assuming = false;
         if fits? {
             return Ok(());
         }
         let span = expected.place.span;
         let wanted = &self.library.sources[expected.place.file].text[span.start as usize..span.end as usize];
-        Err(self.locate(Stop::failed(format!("the operand `{name}` is {ty}, which does not fit `{wanted}`")), expected.place))
+        Err(self.locate(
+            Stop::failed(format!("the operand `{name}` is {ty}, which does not fit `{wanted}`")),
+            expected.place,
+        ))
     }
 
     /// The tensors among some arguments, and the positions of those left out. A bare number becomes a scalar tensor
@@ -95,7 +116,11 @@ impl Session<'_> {
                     absent.push(position);
                 }
                 number => {
-                    ensure!(number.scalar(None).is_ok(), "an operand of `{}` must be a tensor or a number, but it is {number}", signature.name);
+                    ensure!(
+                        number.scalar(None).is_ok(),
+                        "an operand of `{}` must be a tensor or a number, but it is {number}",
+                        signature.name
+                    );
                     let element = number.scalar(context)?;
                     operands.push(self.graph.literal(Type::new(element.dtype(), []), [element].into())?);
                 }

@@ -1,0 +1,120 @@
+//! ONNX tensors, with their data inline or in other files.
+
+use std::collections::hash_map::Entry;
+use std::path::{Component, Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use tenon_ir::{DType, Number, Tensor, bail, ensure};
+
+use crate::mapping::Mappings;
+use crate::{Error, proto};
+
+/// ONNX's number for each element type.
+const DTYPES: [(i32, DType); 13] = [
+    (1, DType::F32),
+    (2, DType::U8),
+    (3, DType::I8),
+    (4, DType::U16),
+    (5, DType::I16),
+    (6, DType::I32),
+    (7, DType::I64),
+    (9, DType::Bool),
+    (10, DType::F16),
+    (11, DType::F64),
+    (12, DType::U32),
+    (13, DType::U64),
+    (16, DType::BF16),
+];
+
+/// Reads a serialised `TensorProto`, and returns its name too.
+pub fn decode_tensor(bytes: Bytes) -> Result<(String, Tensor), Error> {
+    let proto = proto::Tensor::decode(bytes).map_err(|error| Error::Invalid(format!("not an ONNX tensor: {error}")))?;
+    Ok((proto.name.clone(), ExternalData::default().tensor(&proto)?))
+}
+
+/// Serialises a tensor as a `TensorProto`.
+pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
+    let proto = proto::Tensor {
+        name: name.into(),
+        dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
+        data_type: DTYPES.iter().find(|(_, dtype)| *dtype == tensor.dtype()).map_or(0, |(code, _)| *code),
+        raw_data: Some(tensor.data().clone()),
+        ..proto::Tensor::default()
+    };
+    proto.encode_to_vec()
+}
+
+pub(crate) fn dtype(code: i32, owner: &str) -> Result<DType, Error> {
+    let found = DTYPES.iter().find(|(known, _)| *known == code).map(|(_, dtype)| *dtype);
+    found.ok_or_else(|| Error::Unsupported(format!("`{owner}` has ONNX element type {code}, which is not supported")))
+}
+
+/// The files that a model's tensors may keep their data in.
+#[derive(Default)]
+pub(crate) struct ExternalData {
+    /// The model's own file; without one, there is no external data.
+    pub model: Option<PathBuf>,
+    pub mappings: Mappings,
+    files: FxHashMap<String, Bytes>,
+}
+
+impl ExternalData {
+    pub fn tensor(&mut self, proto: &proto::Tensor) -> Result<Tensor, Error> {
+        let dtype = dtype(proto.data_type, &proto.name)?;
+        self.data(dtype, proto).map_err(|error| Error::Invalid(format!("tensor `{}`: {error}", proto.name)))
+    }
+
+    fn data(&mut self, dtype: DType, proto: &proto::Tensor) -> Result<Tensor, Error> {
+        let Ok(shape) = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect::<Result<Vec<_>, _>>() else {
+            bail!("its shape {:?} has a negative extent", proto.dims)
+        };
+        if proto.data_location == 1 {
+            let data = self.external(&proto.external_data, Tensor::byte_size(dtype, &shape)?)?;
+            return Ok(Tensor::from_bytes(dtype, shape, data)?);
+        }
+        if let Some(data) = &proto.raw_data {
+            return Ok(Tensor::from_bytes(dtype, shape, data.clone())?);
+        }
+        let floats = proto.float_data.iter().map(|&it| f64::from(it)).chain(proto.double_data.iter().copied());
+        // The integer fields hold the bits of every other type, 16-bit floats among them.
+        let narrow = proto.int32_data.iter().map(|&it| it as u64).chain(proto.int64_data.iter().map(|&it| it as u64));
+        let others = narrow.chain(proto.uint64_data.iter().copied()).map(|bits| Number::from_bits(dtype, bits));
+        Ok(Tensor::from_numbers(dtype, shape, floats.map(|it| Number::float(dtype, it)).chain(others))?)
+    }
+
+    fn external(&mut self, entries: &[proto::Entry], size: usize) -> Result<Bytes, Error> {
+        let entry = |key| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let number = |key, default| match entry(key) {
+            Some(text) => {
+                text.parse().map_err(|_| Error::Invalid(format!("its external {key} `{text}` is not a number")))
+            }
+            None => Ok(default),
+        };
+        let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", size)?);
+        let (Some(location), Some(model)) = (entry("location"), &self.model) else {
+            bail!("its external data has no file to be read from")
+        };
+        let file = match self.files.entry(location.into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.mappings.open(&locate(model, location)?)?),
+        };
+        let end = offset.saturating_add(length);
+        ensure!(end <= file.len(), "its data runs to byte {end} of {location}, which has only {}", file.len());
+        Ok(file.slice(offset..end))
+    }
+}
+
+/// The real path of an external file, which must lie below the model's folder. If the model is a link, as in a download
+/// cache, the folder that it points into counts too.
+fn locate(model: &Path, location: &str) -> Result<PathBuf, Error> {
+    let real = |path: &Path| path.canonicalize().map_err(|source| Error::Read { path: path.into(), source });
+    let plain = Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(plain, "its external data `{location}` is an absolute path, or leads outside the model's folder");
+    let folder = real(&Path::new(".").join(model).with_file_name(""))?;
+    let (file, real_model) = (real(&folder.join(location))?, real(model)?);
+    let inside = file.starts_with(&folder) || real_model.parent().is_some_and(|folder| file.starts_with(folder));
+    ensure!(inside, "its external data `{location}` is a link that leads outside the model's folder");
+    Ok(file)
+}

@@ -1,0 +1,39 @@
+# Decides how each op of a tile runs: in a microkernel, or as Cranelift's own vectors.
+
+# How many steps of a sum the matrix microkernel takes for all rows before it goes on.
+param product_depth = 512
+
+# How many vectors are worked on at once.
+param unroll = 4
+
+# A product that spans several panels of packed weights takes them one by one.
+rule tile_panels: exact in tiles
+  v @ (tensor [.., column] _)
+  if not is_scheduled(v) and extent(column) > tile_columns
+  let [_, right] = product(v)
+  if not is_consecutive(right, column)
+  => tile(v, [[rank(v) - 1, tile_columns]])
+
+rule call_matrix: real in tiles
+  v @ (tensor [..] _) if not is_scheduled(v) and is_product(v) => microkernel(v, "matrix", [product_depth])
+
+# Splits a body around exp, erf or tanh, which then runs over a whole strip in one call.
+rule call_strip: real in tiles
+  v @ (tensor [..i] whole)
+  if not is_scheduled(v) and is_map(v)
+  for call @ (exp(argument) | erf(argument) | tanh(argument)) in parts(whole)
+  let strip = microkernel(tensor [..i] call, "strip", []) ?? {
+    let stored = tensor [..i] argument;
+    microkernel(tensor [..i] rewrite(call, e -> if e is argument then stored[..i] else none), "strip", [])
+  }
+  => if call is whole then strip else with_part(v, call, strip[..i])
+
+rule vectorize_reduction: real in tiles
+  v @ (tensor [..] _)
+  if not is_scheduled(v)
+  let [.., k] = inner_loops(v)
+  if any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v)) for read in reads(body(v)))
+  => vectorize_reductions(v, unroll)
+
+rule vectorize_elements: exact in tiles
+  v @ (tensor [..] _) if not is_scheduled(v) and dtype(v) == f32 => vectorize(v, unroll)

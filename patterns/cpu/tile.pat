@@ -1,0 +1,63 @@
+# Cuts each dispatch into tiles that fit in cache, and shares them among threads.
+
+# How many elements the widest op of a tile should have.
+param tile_elements = 8192
+
+# The least and most rows in a tile of a product.
+param min_product_rows = 24
+param max_product_rows = 128
+
+# The work, in scalar operations, that pays for waking one more thread.
+param work_per_thread = 40000
+
+rule tile_dispatch: exact in dispatch
+  v @ (tensor [..] _)
+  if is_output(v) or not can_fuse(v) and not any(is_structured(u) for u in users(v))
+  let members = [v, ..upstream(v, x -> is_structured(x))]
+  => distribute(tile(v, tiling(v, members)), sum([work(x) for x in members]) // work_per_thread)
+
+rule fuse_producer: exact in dispatch
+  v if name(v) == "tiles" for x in inputs(v) if is_structured(x) and can_fuse(x) => fuse(v, x)
+
+fn can_fuse(x) = use_count(x) == 1 and not is_output(x) and name(users(x)[0]) == "tiles"
+
+# A microkernel does several multiplications in the time of one scalar operation.
+fn work(v) = if is_product(v) then trips(v) // 4 else trips(v) * (size(body(v)) + (if is_costly(v) then 4 else 0))
+
+# The axis and size of each tile loop. Only an axis that every member runs in step with is cut, so that nothing is
+# computed twice, cheap clones aside.
+fn tiling(root, members) = {
+  let kept = [x for x in members if not is_clonable(x) or x == root];
+  let shared = without(all_axes(root), [axis for x in kept for axis in missing_axes(x, root)]);
+  let products = [x for x in kept if is_product(x)];
+  let span = max([1, ..[row_span(x, root, shared) for x in kept]]);
+  if products is [] then spread(root, shared, max(1, tile_elements // span))
+  else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
+}
+
+# How many elements of x belong to one position on the shared axes.
+fn row_span(x, root, shared) =
+  prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
+    * (if is_product(x) then 1 else prod([extent(k) for k in inner_loops(x)]))
+
+# One batch and one panel of columns to a tile. Weights that do not stay in cache are walked once, panel by panel.
+fn product_tiling(root, shared, products, rows) = {
+  let columns = [axis for axis in shared if any(axes_in(x, root)[-1] == axis for x in products)];
+  let batch = [axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)];
+  let row_loops = spread(root, without(shared, [..batch, ..columns]), rows);
+  let column_loops = [[axis, tile_columns] for axis in columns];
+  let weights = sum([bytes(source(product(x)[1])) for x in products]);
+  let inner = if known(weights <= level_2_cache // 4) then [..row_loops, ..column_loops] else [..column_loops, ..row_loops];
+  [..[[axis, 1] for axis in batch], ..inner]
+}
+
+# Tile sizes for some axes that together hold about `budget` positions, filling the innermost first.
+fn spread(v, axes, budget) = match axes {
+  [] => [],
+  [..outer, axis] => {
+    let n = shape(v)[axis];
+    # Equal tiles, except along rows, where whole vectors matter more.
+    let even = if axis == rank(v) - 1 then round_up(budget, lanes) else min(budget, ceil_div(n, max(1, ceil_div(n, budget))));
+    [..spread(v, outer, max(1, budget // max(1, n))), [axis, max(1, even)]]
+  },
+}

@@ -1,0 +1,47 @@
+# Groups structured ops into dispatches. Groups are decided on the unchanged graph, from its outputs upward.
+#
+# An op joins the dispatch of its users if they are all in one, and it runs in step with that dispatch's root. Then each
+# tile of the root needs only a tile of the op, which never exists whole.
+
+# How many ops may lie between a member and its root.
+param max_depth = 12
+
+# The most tensors that one dispatch may read and write.
+param max_buffers = 16
+
+# The root of the dispatch that v belongs to.
+fact root_of(v) = match users(v) {
+  [u, ..others]
+    if not is_output(v) and all(can_group(w) and root_of(w) == root_of(u) for w in [u, ..others])
+    if joins(v, root_of(u))
+    => root_of(u),
+  _ => v,
+}
+
+fn can_group(v) = is_structured(v) and not is_clonable(v)
+
+fact depth(v) = if root_of(v) == v then 0 else depth_below(v)
+fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
+
+# How many tensors the ops from v down to its root bring in, counting the result.
+fact buffers(v) = if root_of(v) == v then 1 + len(inputs(v)) else buffers_below(v)
+fn buffers_below(v) = len(inputs(v)) - 1 + max([buffers(u) for u in users(v)])
+
+fn joins(v, root) = depth_below(v) <= max_depth and buffers_below(v) <= max_buffers
+  and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
+  and all(not is_product(u) or feeds_rows(v, u) for u in users(v))
+
+# Such a product is tiled by columns too, so that each thread reads only part of the weights.
+fn shares_weights(v) = is_product(v) and batch_axes(v) is []
+
+# Whether v is the left factor of a batched product, as the probabilities are in attention.
+fn feeds_rows(v, u) = not shares_weights(u) and all(product(u)[0] is read for read in reads_of(u, v))
+
+rule form_dispatch: exact
+  v @ (tensor [..] _)
+  if can_group(v) and root_of(v) == v
+  => dispatch(v, upstream(v, x -> can_group(x) and root_of(x) == v))
+
+# Whatever is still outside a dispatch gets its own.
+rule wrap_leftover: exact
+  v @ (tensor [..] _) => dispatch(v, [])

@@ -1,0 +1,120 @@
+# Questions about structured ops. They look at index maps and bodies, never at where an op came from.
+
+# The scalar functions that cost far more than an addition.
+fn is_costly_call(e) = e is exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | pow(_, _)
+
+fn is_structured(v) = name(v) == "tensor"
+fn is_index(e) = sort_of(e) == "index"
+fn is_number(e) = sort_of(e) == "scalar" and size(e) == 1 and reads(e) is []
+
+# The tensor and the indices of a read.
+fn source(read) = match read { (x[..] ?? _) => x }
+fn indices(read) = match read { (_[..i] ?? _) => i }
+
+# The distinct reads of x in the body of v.
+fn reads_of(v, x) = unique([read for read @ (x[..] ?? _) in reads(body(v))])
+
+# The loops of v that have more than one trip.
+fn moving_loops(v) = without(loops(v), [0])
+
+# The loops of a reduction; none for any other expression.
+fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _) | (max [..k] _) => k, _ => none }
+
+# The loops of all the reductions in v, outermost first.
+fact inner_loops(v) = [k for e in parts(body(v)) for k in reduction_loops(e) ?? []]
+
+fn is_map(v) = is_structured(v) and inner_loops(v) is []
+fn is_reduction(v) = is_structured(v) and not inner_loops(v) is []
+fact is_costly(v) = any(is_costly_call(e) for e in parts(body(v)))
+
+# How often the innermost part of the body runs.
+fact trips(v) = count(v) * prod([extent(k) for k in inner_loops(v)])
+
+# Whether v evaluates its reads of x no more often than x has elements.
+fn reads_once(v, x) = len(reads_of(v, x)) == 1 and known(trips(v) <= count(x))
+
+# The size of the body of v once that of x has replaced each read of it.
+fn merged_size(v, x) = size(body(v)) + size(body(x)) * len([1 for (x[..] ?? _) in reads(body(v))])
+
+# Whether v looks something up by an index that it has read.
+fn is_lookup(v) = any(not is_index(j) for read in reads(body(v)) for j in indices(read))
+
+# Whether v only moves elements, by equal steps: a transpose, slice or broadcast, or a reshape that splits axes.
+fact is_view(v) = name(v) in ["tensor", "reshape"] and match body(v) {
+  _[..i] => all(is_index(j) and stride(j, k) != none for j in i for k in moving_loops(v)),
+  _ => false,
+}
+
+# The last axis of a read that depends on a loop; -1 if none does.
+fn axis_along(read, k) = max([-1, ..[axis for [axis, j] in enumerate(indices(read)) if uses(j, k)]])
+
+# Whether a read moves to the next element in memory with each trip of a loop.
+fn is_consecutive(read, k) = {
+  let axis = axis_along(read, k);
+  axis >= 0 and prod(drop(shape(source(read)), axis + 1)) is 1
+    and not uses(take(indices(read), axis), k)
+    and is_index(indices(read)[axis]) and stride(indices(read)[axis], k) is 1
+}
+
+# Whether v is a view that keeps the order of the axes, so that reading through it is no slower than reading a copy.
+fact is_slice(v) = is_view(v) and {
+  let order = without([axis_along(body(v), k) for k in moving_loops(v)], [-1]);
+  sort_by(order, axis -> axis) == order
+}
+
+# The input of v that has the most elements; none if it has no inputs.
+fn largest_input(v) = first(x for x in sort_by(inputs(v), x -> -upper_bound(count(x))))
+
+# Whether v is a cheap map to a wider type, such as a dequantisation.
+fact is_widening(v) = is_map(v) and not inputs(v) is [] and width(dtype(largest_input(v))) < width(dtype(v))
+  and not is_costly(v) and not is_lookup(v)
+
+# The two reads whose products v sums, if it is a sum of products of f32.
+fact factors(v) =
+  if is_reduction(v) and dtype(v) == f32 then
+    first([a, b] for (sum [..] a @ _[..] * b @ _[..]) in parts(body(v)))
+  else none
+
+# The factors of a matrix product, a convolution or the like: first the one that is the same in every column.
+fact product(v) = first(
+  [left, right]
+  for [a, b] in [factors(v)]
+  for [left, right] in [[a, b], [b, a]]
+  for [.., column] in [loops(v)]
+  if uses(right, column) and not uses(left, column))
+
+fn is_product(v) = product(v) != none
+
+# The axes of a product along which both factors vary.
+fn batch_axes(v) = [axis for [axis, i] in enumerate(loops(v)) if all(uses(read, i) for read in factors(v))]
+
+# For each axis of v, the axis of `root` that it runs in step with on every path between them, or none.
+fact axes_in(v, root) =
+  if v == root then all_axes(v)
+  else {
+    let paths = [
+      [match position(loops(u), j) { none => none, axis => if j is 0 then none else axes_in(u, root)[axis] }
+        for j in indices(read)]
+      for u in users(v) if is_structured(u) for read in reads_of(u, v)
+    ];
+    [match unique([path[axis] for path in paths]) { [only] => only, _ => none } for axis in all_axes(v)]
+  }
+
+# The axes of `root` along which v cannot be cut into tiles.
+fn missing_axes(v, root) = without([axis for axis in all_axes(root) if not shape(root)[axis] is 1], axes_in(v, root))
+
+# The same values as v, computed with its axes in another order and read back through a view.
+fn stored_in_order(v, order) = {
+  let reordered = pick(loops(v), order);
+  let stored = tensor [..reordered] body(v);
+  tensor [..i < shape(v)] stored[..pick(i, order)]
+}
+
+# The op v with one expression in place of another.
+fn with_part(v, old, new) = {
+  let i = loops(v);
+  tensor [..i] rewrite(body(v), e -> if e is old then new else none)
+}
+
+# Whether v is so cheap that each dispatch should compute it for itself: a fill or range, a slice, or a widening.
+fact is_clonable(v) = is_map(v) and (inputs(v) is [] or is_slice(v) or is_widening(v))

@@ -1,0 +1,32 @@
+# What the definitions of ONNX's operators share.
+#
+# The newest version of an operator has the plain name. An older one is defined through it, so rules see one spelling.
+# A version is declared only where the meaning or the spelling changed, not where it merely gained types.
+
+# The element type with ONNX's number.
+fn onnx_type(code) = {
+  let found = first(T for [code, T] in [
+    [1, f32], [2, u8], [3, i8], [4, u16], [5, i16], [6, i32], [7, i64], [9, bool], [10, f16], [11, f64], [12, u32],
+    [13, u64], [16, bf16],
+  ]);
+  require found != none, ["ONNX element type ", code, " is not supported"];
+  found
+}
+
+# The elements of an operand that decides a shape; none if it is left out.
+fn elements(x) = if x == none then none else {
+  require contents(x) != none, ["an operand of type ", x, " decides a shape, so it must follow from constants and extents"];
+  contents(x)
+}
+
+# An attribute that a later version takes as an operand.
+fn as_operand(values) = if values == none then none else literal(i64, [len(values)], values)
+
+# A position that counts from the end if it is negative. A symbolic one is taken not to be.
+fn from_end(position, extent) = if known(position < 0) then position + extent else {
+  require position >= 0, "a position must have a known sign";
+  position
+}
+
+# A vector with one element for each channel, shaped to broadcast against the image x.
+fn per_channel(vector, x) = reshape(vector, [shape(x)[1], ..repeat(1, rank(x) - 2)])

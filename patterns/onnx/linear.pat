@@ -1,0 +1,81 @@
+# ONNX's matrix products, convolutions and pools.
+
+# A vector is a matrix of one row on the left, and of one column on the right.
+op onnx.MatMul(a, b) since 1 = match [shape(a), shape(b)] {
+  [[k], _] => onnx.Squeeze(onnx.MatMul(reshape(a, [1, k]), b), as_operand([if rank(b) == 1 then -1 else -2])),
+  [_, [k]] => onnx.Squeeze(matmul(a, reshape(b, [k, 1])), as_operand([-1])),
+  _ => matmul(a, b),
+}
+
+op onnx.Gemm(a: T[_, _], b: T[_, _], c?; alpha = 1.0, beta = 1.0, transA = 0, transB = 0) since 7 = {
+  let y = scaled(matmul(transposed_if(transA, a), transposed_if(transB, b)), alpha);
+  if c == none or beta == 0 then y else y + scaled(c, beta)
+}
+
+fn transposed_if(flag, x) = if flag == 0 then x else transpose(x; perm = [1, 0])
+fn scaled(x, factor) = if factor == 1 then x else x * factor
+
+op onnx.Conv(
+  x: T[_, _, ..space], w: T[_, _, ..window], bias?;
+  auto_pad = "NOTSET", dilations = none, group = 1, kernel_shape = none, pads = none, strides = none
+) since 1 = {
+  let [strides, dilations] = [ones_unless(strides, space), ones_unless(dilations, space)];
+  let [before, after] = padding(space, window, strides, dilations, auto_pad, pads);
+  let padded = if all(n is 0 for n in [..before, ..after]) then x else pad(x; before = [0, 0, ..before], after = [0, 0, ..after]);
+  let y = conv(padded, w; strides, dilations, groups = group);
+  if bias == none then y else y + per_channel(bias, y)
+}
+
+op onnx.MaxPool(
+  x: _[_, _, ..space];
+  kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, dilations = none, pads = none, storage_order = 0, strides = none
+) since 1 = {
+  let [strides, dilations] = [ones_unless(strides, space), ones_unless(dilations, space)];
+  let [before, after] = padding(space, kernel_shape, strides, dilations, auto_pad, pads);
+  let counts = pool_counts(space, kernel_shape, strides, dilations, before, after, ceil_mode);
+  max_pool(x; window = kernel_shape, strides, dilations, before, counts)
+}
+
+op onnx.AveragePool(
+  x: T[_, _, ..space];
+  kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, count_include_pad = 0, dilations = none, pads = none, strides = none
+) since 1 = {
+  let [strides, dilations] = [ones_unless(strides, space), ones_unless(dilations, space)];
+  let [before, after] = padding(space, kernel_shape, strides, dilations, auto_pad, pads);
+  let counts = pool_counts(space, kernel_shape, strides, dilations, before, after, ceil_mode);
+  # Pooling a tensor of ones counts the elements of each window.
+  let [counted, start] =
+    if count_include_pad == 0 then [space, before] else [padded_space(space, before, after), repeat(0, len(space))];
+  let ones = fill(; shape = [1, 1, ..counted], value = 1, dtype = T);
+  sum_pool(x; window = kernel_shape, strides, dilations, before, counts)
+    / sum_pool(ones; window = kernel_shape, strides, dilations, before = start, counts)
+}
+
+fn ones_unless(values, space) = values ?? repeat(1, len(space))
+fn padded_space(space, before, after) = [before[a] + n + after[a] for [a, n] in enumerate(space)]
+
+# The padding before and after each axis.
+fn padding(space, window, strides, dilations, auto_pad, pads) = {
+  require auto_pad in ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"], ["there is no auto_pad called ", auto_pad];
+  if auto_pad in ["NOTSET", "VALID"] then {
+    let pads = pads ?? repeat(0, 2 * len(space));
+    require len(pads) == 2 * len(space), ["the pads ", pads, " do not fit ", len(space), " axes"];
+    [take(pads, len(space)), drop(pads, len(space))]
+  } else {
+    let totals = [
+      max(0, (ceil_div(n, strides[a]) - 1) * strides[a] + window_span(window[a], dilations[a]) - n)
+      for [a, n] in enumerate(space)
+    ];
+    let halves = [[total // 2 for total in totals], [total - total // 2 for total in totals]];
+    if auto_pad == "SAME_UPPER" then halves else reverse(halves)
+  }
+}
+
+# Rounding up adds a window that runs past the padding, but never one that starts beyond the image.
+fn pool_counts(space, window, strides, dilations, before, after, ceil_mode) =
+  if ceil_mode == 0 then window_counts(padded_space(space, before, after), window, strides, dilations)
+  else {
+    let further = [n + stride - 1 for [n, stride] in zip(after, strides)];
+    let counts = window_counts(padded_space(space, before, further), window, strides, dilations);
+    [min(counts[a], ceil_div(n + before[a], strides[a])) for [a, n] in enumerate(space)]
+  }

@@ -1,0 +1,102 @@
+# ONNX's operators that make, reshape and index tensors.
+
+op onnx.Constant(; value = none, value_int = none, value_ints = none, value_float = none, value_floats = none) since 1 =
+  if value != none then value
+  else if not value_int is none then constant(i64, [], [value_int])
+  else if not value_ints is none then constant(i64, [len(value_ints)], value_ints)
+  else if not value_float is none then constant(f32, [], [value_float])
+  else constant(f32, [len(value_floats)], value_floats)
+
+op onnx.ConstantOfShape(shape; value = none) since 9 =
+  if value == none then fill(; shape = elements(shape), value = 0, dtype = f32)
+  else fill(; shape = elements(shape), value = elements(value)[0], dtype = dtype(value))
+
+op onnx.Range(start: T[..], limit: T[..], delta: T[..]) since 11 = {
+  let [[from], [to], [step]] = [elements(start), elements(limit), elements(delta)];
+  require step != 0, "the step must not be zero";
+  let size = if is_float(T) then i64(ceil((to - from) / step)) else -((from - to) // step);
+  tensor [i < max(size, 0)] cast(from, T) + cast(i, T) * cast(step, T)
+}
+
+op onnx.Shape(x; start = 0, end = none) since 1 = {
+  let bound = axis -> clamp(from_end(axis, rank(x)), 0, rank(x));
+  as_operand(pick(shape(x), range(bound(start), bound(end ?? rank(x)))))
+}
+
+op onnx.Size(x) since 1 = literal(i64, [], [count(x)])
+
+op onnx.Reshape(x, shape; allowzero = 0) since 5 = {
+  let given = [target_extent(x, axis, n, allowzero) for [axis, n] in enumerate(elements(shape))];
+  let others = without(given, [-1]);
+  require len(given) <= len(others) + 1 and all(n >= 0 for n in others), [elements(shape), " is not a shape"];
+  require len(given) == len(others) or prod(others) > 0, "the extent -1 is ambiguous when another is 0";
+  reshape(x, [if n is -1 then count(x) // prod(others) else n for n in given])
+}
+
+# Zero copies the operand's extent, so a symbolic extent that is not that one is taken not to be zero.
+fn target_extent(x, axis, n, allowzero) =
+  if allowzero == 1 or n is -1 or axis < rank(x) and shape(x)[axis] is n then n
+  else if n is 0 then shape(x)[axis]
+  else { require n > 0, [n, " is not an extent"]; n }
+
+op onnx.Flatten(x; axis = 1) since 1 = reshape(x, [prod(take(shape(x), axis)), prod(drop(shape(x), axis))])
+
+op onnx.Squeeze(x, axes?) since 13 = {
+  let gone = if axes == none then [a for a in all_axes(x) if is_one(shape(x)[a])] else wrap_all(elements(axes), rank(x));
+  require all(shape(x)[a] == 1 for a in gone), ["the axes ", gone, " of ", x, " are not all of extent 1"];
+  reshape(x, pick(shape(x), without(all_axes(x), gone)))
+}
+op onnx.Squeeze(x; axes = none) since 1 = onnx.Squeeze(x, as_operand(axes))
+
+# A symbolic extent is taken to be more than 1.
+fn is_one(n) = if is_static(n) then n == 1 else not assume(n > 1)
+
+op onnx.Unsqueeze(x, axes) since 13 = {
+  let added = wrap_all(elements(axes), rank(x) + count(axes));
+  reshape(x, interleave(added, repeat(1, len(added)), shape(x)))
+}
+op onnx.Unsqueeze(x; axes) since 1 = onnx.Unsqueeze(x, as_operand(axes))
+
+op onnx.Transpose(x; perm = none) since 1 = transpose(x; perm = perm ?? reverse(all_axes(x)))
+op onnx.Expand(x, shape) since 8 = broadcast(x; shape = broadcast_shape(shape(x), elements(shape)))
+op onnx.Concat(..xs; axis) since 4 = concat(..xs; axis = wrap(axis, rank(xs[0])))
+op onnx.Gather(x, indices; axis = 0) since 1 = gather(x, indices; axis = wrap(axis, rank(x)))
+
+op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
+  let sliced = wrap_all(elements(axes) ?? range(count(starts)), rank(x));
+  let steps = elements(steps) ?? repeat(1, len(sliced));
+  let runs = [
+    match position(sliced, axis) {
+      none => [0, 1, n],
+      k => slice_run(n, elements(starts)[k], elements(ends)[k], steps[k]),
+    }
+    for [axis, n] in enumerate(shape(x))
+  ];
+  slice(x; starts = [run[0] for run in runs], steps = [run[1] for run in runs], sizes = [run[2] for run in runs])
+}
+op onnx.Slice(x; starts, ends, axes = none) since 1 = onnx.Slice(x, as_operand(starts), as_operand(ends), as_operand(axes))
+
+# The start, step and size of a slice of an axis of extent n.
+fn slice_run(n, start, end, step) = {
+  require step != 0, "a step must not be zero";
+  let [low, high] = if step > 0 then [0, n] else [-1, n - 1];
+  let from = clamp(from_end(start, n), 0, high);
+  let distance = clamp(from_end(end, n), low, high) - from;
+  # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
+  let step = clamp(step, -1024 GiB, 1024 GiB);
+  [from, step, max(0, -(-distance // step))]
+}
+
+op onnx.Split(x, sizes?; axis = 0, num_outputs = none, output_count) since 13 = {
+  let axis = wrap(axis, rank(x));
+  let n = shape(x)[axis];
+  let share = ceil_div(n, output_count);
+  let sizes = elements(sizes) ?? [clamp(n - k * share, 0, share) for k in range(output_count)];
+  require sum(sizes) == n, ["the sizes ", sizes, " do not add up to ", n];
+  [
+    slice(x; starts = splice(repeat(0, rank(x)), axis, [sum(take(sizes, k))]), steps = repeat(1, rank(x)),
+      sizes = splice(shape(x), axis, [size]))
+    for [k, size] in enumerate(sizes)
+  ]
+}
+op onnx.Split(x; axis = 0, split = none, output_count) since 2 = onnx.Split(x, as_operand(split); axis, output_count)

@@ -1,0 +1,39 @@
+# Matrix products, convolutions and pools. Images are [batch, channel, ..space].
+
+op matmul(a: T[..a_batch, m, k], b: T[..b_batch, k, n]) =
+  tensor [..i < broadcast_shape(a_batch, b_batch), row < m, column < n]
+    sum [p < k] a[..broadcast_indices(a_batch, i), row, p] * b[..broadcast_indices(b_batch, i), p, column]
+
+# A convolution with no padding.
+op conv(x: T[batch, channels, ..space], w: T[filters, depth, ..window]; strides, dilations, groups = 1) = {
+  require len(window) == len(space) and groups > 0 and channels == groups * depth and filters % groups == 0,
+    ["the weights ", w, " in ", groups, " groups do not fit ", x];
+  tensor [n < batch, f < filters, ..i < window_counts(space, window, strides, dilations)]
+    sum [c < depth, ..k < window]
+      x[n, f // (filters // groups) * depth + c, ..window_positions(i, k, strides, dilations)] * w[f, c, ..k]
+}
+
+# The greatest element in each window. There are `counts` windows, and the first starts `before` the image.
+op max_pool(x: T[batch, channels, .._]; window, strides, dilations, before, counts) =
+  tensor [n < batch, c < channels, ..i < counts]
+    max [..k < window] x[n, c, ..shifted(window_positions(i, k, strides, dilations), before)] ?? lowest(T)
+
+# The sum of each window, placed as for `max_pool`.
+op sum_pool(x: T[batch, channels, .._]; window, strides, dilations, before, counts) =
+  tensor [n < batch, c < channels, ..i < counts]
+    sum [..k < window] x[n, c, ..shifted(window_positions(i, k, strides, dilations), before)] ?? 0
+
+fn window_span(size, dilation) = (size - 1) * dilation + 1
+
+fn window_counts(space, window, strides, dilations) = [
+  {
+    let span = window_span(window[a], dilations[a]);
+    require strides[a] > 0 and dilations[a] > 0, "strides and dilations must be positive";
+    require span <= space[a], ["a window of ", window, " does not fit in ", space];
+    (space[a] - span) // strides[a] + 1
+  }
+  for a in range(len(space))
+]
+
+fn window_positions(i, k, strides, dilations) = [i[a] * strides[a] + k[a] * dilations[a] for a in range(len(i))]
+fn shifted(positions, amounts) = [j - amount for [j, amount] in zip(positions, amounts)]

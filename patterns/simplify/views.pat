@@ -1,0 +1,15 @@
+# Folds views and known elements into the ops that read them.
+
+rule drop_copy: exact
+  v @ (tensor [..i] x[..i]) if shape(v) == shape(x) => x
+
+rule inline_view: exact
+  v @ (tensor [..] _) for x in inputs(v) if is_view(x) => inline(v, x)
+
+rule fold_known_read: exact
+  v @ (tensor [..] _)
+  for x in inputs(v)
+  let [element] = unique(contents(x) ?? [])
+  for read @ (x[..i]) in reads_of(v, x)
+  if all(is_index(j) and 0 <= j and j < n for [j, n] in zip(i, shape(x)))
+  => with_part(v, read, cast(element, dtype(x)))

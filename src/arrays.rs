@@ -1,0 +1,142 @@
+//! Named tensors in files: `.npz`, `.safetensors`, or a folder of ONNX's `input_N.pb` or `output_N.pb`.
+
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use npyz::WriterBuilder;
+use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use tenon_ir::{DType, Tensor};
+use tenon_onnx::map_file;
+
+use crate::Result;
+use crate::error::in_file;
+
+type Loose<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Each element type with its names in NumPy, if it has one there, and in safetensors.
+const NAMES: [(DType, &str, Dtype); 13] = [
+    (DType::Bool, "b1", Dtype::BOOL),
+    (DType::I8, "i1", Dtype::I8),
+    (DType::I16, "i2", Dtype::I16),
+    (DType::I32, "i4", Dtype::I32),
+    (DType::I64, "i8", Dtype::I64),
+    (DType::U8, "u1", Dtype::U8),
+    (DType::U16, "u2", Dtype::U16),
+    (DType::U32, "u4", Dtype::U32),
+    (DType::U64, "u8", Dtype::U64),
+    (DType::F16, "f2", Dtype::F16),
+    (DType::BF16, "", Dtype::BF16),
+    (DType::F32, "f4", Dtype::F32),
+    (DType::F64, "f8", Dtype::F64),
+];
+
+/// Reads the tensors of a file, or the inputs in a folder.
+pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    match path.extension().and_then(|extension| extension.to_str()) {
+        _ if path.is_dir() => read_numbered(path, "input"),
+        Some("npz") => read_npz(path).map_err(in_file(path)),
+        Some("safetensors") => read_safetensors(map_file(path)?).map_err(in_file(path)),
+        _ => Err(in_file(path)("expected a .npz or .safetensors file, or a folder of input_N.pb files")),
+    }
+}
+
+/// Reads `PREFIX_0.pb`, `PREFIX_1.pb` and so on from a folder, as far as they go.
+pub fn read_numbered(folder: &Path, prefix: &str) -> Result<Vec<(String, Tensor)>> {
+    let paths = (0..).map(|number| folder.join(format!("{prefix}_{number}.pb"))).take_while(|path| path.exists());
+    paths.map(|path| tenon_onnx::decode_tensor(map_file(&path)?).map_err(in_file(&path))).collect()
+}
+
+/// Reads a `.npy` file.
+pub fn read_npy(path: &Path) -> Result<Tensor> {
+    decode_npy(&map_file(path)?).map_err(in_file(path))
+}
+
+/// Writes tensors to a `.npz` or `.safetensors` file, or else into a folder as `output_N.pb`.
+pub fn write(path: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
+    crate::write_files(&encode(path, tensors)?)
+}
+
+pub(crate) fn encode(path: &Path, tensors: &[(String, Tensor)]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    let bytes = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("npz") => encode_npz(tensors),
+        Some("safetensors") => encode_safetensors(tensors),
+        _ => {
+            let file = |(number, (name, tensor)): (usize, &(String, _))| {
+                (path.join(format!("output_{number}.pb")), tenon_onnx::encode_tensor(name, tensor))
+            };
+            return Ok(tensors.iter().enumerate().map(file).collect());
+        }
+    };
+    Ok(vec![(path.into(), bytes.map_err(in_file(path))?)])
+}
+
+fn read_safetensors(bytes: bytes::Bytes) -> Loose<Vec<(String, Tensor)>> {
+    let tensor = |(name, view): (String, TensorView)| {
+        let found = NAMES.iter().find(|(.., known)| *known == view.dtype());
+        let (dtype, ..) =
+            found.ok_or_else(|| format!("`{name}` is of type {}, which is not supported", view.dtype()))?;
+        Ok((name, Tensor::from_bytes(*dtype, view.shape().to_vec(), bytes.slice_ref(view.data()))?))
+    };
+    SafeTensors::deserialize(&bytes)?.tensors().into_iter().map(tensor).collect()
+}
+
+fn encode_safetensors(tensors: &[(String, Tensor)]) -> Loose<Vec<u8>> {
+    let views = tensors
+        .iter()
+        .map(|(name, it)| Ok((name, TensorView::new(NAMES[it.dtype() as usize].2, it.shape().to_vec(), it.data())?)));
+    Ok(safetensors::serialize(views.collect::<Loose<Vec<_>>>()?, None)?)
+}
+
+fn read_npz(path: &Path) -> Loose<Vec<(String, Tensor)>> {
+    let mut archive = npyz::npz::NpzArchive::open(path)?;
+    let names: Vec<String> = archive.array_names().map(String::from).collect();
+    let mut tensor = |name: String| {
+        let mut bytes = Vec::new();
+        archive.zip_archive().by_name(&npyz::npz::file_name_from_array_name(&name))?.read_to_end(&mut bytes)?;
+        let tensor = decode_npy(&bytes).map_err(|error| format!("`{name}`: {error}"))?;
+        Ok((name, tensor))
+    };
+    names.into_iter().map(&mut tensor).collect()
+}
+
+fn decode_npy(mut bytes: &[u8]) -> Loose<Tensor> {
+    let header = npyz::NpyHeader::from_reader(&mut bytes)?;
+    let descr = header.dtype().descr();
+    let found = NAMES.iter().find(|(_, name, _)| descr.trim_matches('\'').get(1..) == Some(name));
+    let &(dtype, ..) = found.ok_or_else(|| format!("the NumPy type {descr} is not supported"))?;
+    let shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
+    let mut data = bytes.to_vec();
+    if descr.contains('>') {
+        data.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    let stored = Tensor::from_bytes(dtype, shape.clone(), data.into())?;
+    if header.order() == npyz::Order::C {
+        return Ok(stored);
+    }
+    let stored_at = |mut rest: usize| {
+        let offsets = shape.iter().zip(header.strides()).rev().map(|(extent, &stride)| {
+            let index = rest % extent;
+            rest /= extent;
+            index * stride as usize
+        });
+        offsets.sum()
+    };
+    Ok(Tensor::from_numbers(dtype, shape.clone(), (0..stored.count()).map(|position| stored.get(stored_at(position))))?)
+}
+
+fn encode_npz(tensors: &[(String, Tensor)]) -> Loose<Vec<u8>> {
+    let mut archive = npyz::zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, tensor) in tensors {
+        let options = npyz::zip::write::FileOptions::default()
+            .compression_method(npyz::zip::CompressionMethod::Stored)
+            .large_file(true);
+        archive.start_file(npyz::npz::file_name_from_array_name(name), options)?;
+        let type_name = format!("<{}", NAMES[tensor.dtype() as usize].1).parse();
+        let dtype =
+            npyz::DType::Plain(type_name.map_err(|_| format!("`{name}` is {}, which NumPy lacks", tensor.dtype()))?);
+        let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();
+        npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(&mut archive).write_header_only()?;
+        std::io::Write::write_all(&mut archive, tensor.data())?;
+    }
+    Ok(archive.finish()?.into_inner())
+}

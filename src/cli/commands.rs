@@ -1,0 +1,132 @@
+//! What each command does.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use tenon::golden::{self, Verdict};
+use tenon::{Compiler, Model, Options, RunOptions, Source, Tensor, arrays};
+
+use crate::arguments::{Bench, Emit, Inputs, Opt, Run, Test};
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// How much of each output a summary shows.
+const SUMMARY_ROWS: usize = 10;
+const SUMMARY_COLUMNS: usize = 10;
+
+pub fn run(arguments: &Run, out: &mut impl Write) -> Outcome {
+    let model = Model::load(&arguments.model, &arguments.common.options()?)?;
+    let outputs = model.run(&model.arrange(&read_inputs(&arguments.inputs)?)?)?;
+    let outputs: Vec<(String, Tensor)> = model.output_names().iter().cloned().zip(outputs).collect();
+    match &arguments.output {
+        Some(path) => arrays::write(path, &outputs)?,
+        None => outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, out))?,
+    }
+    Ok(())
+}
+
+pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome {
+    let model = Model::load(&arguments.model, &arguments.common.options()?)?;
+    let given = read_inputs(&arguments.inputs)?;
+    let inputs = model.arrange(&given)?;
+    let load = milliseconds(start.elapsed());
+    let timed_run = || {
+        let start = Instant::now();
+        model.run(&inputs).map(drop).map(|()| milliseconds(start.elapsed()))
+    };
+    let (first, began, mut times) = (timed_run()?, Instant::now(), Vec::new());
+    while times.len() < 3 || began.elapsed() < arguments.seconds {
+        times.push(timed_run()?);
+    }
+    times.sort_by(f64::total_cmp);
+    let (median, runs, dispatches) = (times[times.len() / 2], times.len(), model.dispatches());
+    if arguments.json {
+        let report = serde_json::json!({"load_ms": load, "first_run_ms": first, "median_ms": median, "runs": runs, "dispatches": dispatches});
+        writeln!(out, "{report}")?;
+    } else {
+        writeln!(
+            out,
+            "load {load:.2} ms, first run {first:.3} ms, median of {runs} runs {median:.4} ms, {dispatches} dispatches"
+        )?;
+    }
+    Ok(())
+}
+
+pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
+    let start = Instant::now();
+    let compiler = Compiler::new(&arguments.common.options()?)?;
+    let loaded = start.elapsed();
+    let mut program = compiler.import(&Source::read(&arguments.model)?)?;
+    let imported = start.elapsed() - loaded;
+    let reports = compiler
+        .optimize(&mut program, RunOptions { stop_after: arguments.stop_after.as_deref(), ..RunOptions::default() })?;
+    if arguments.timing {
+        let line =
+            |name: &str, time: Duration, rules: String| eprintln!("{name:<20} {:9.3} ms  {rules}", milliseconds(time));
+        line("(load pipeline)", loaded, String::new());
+        line("(read model)", imported, String::new());
+        for report in &reports {
+            let rules: Vec<String> = compiler.firings(report).map(|(rule, count)| format!("{rule} {count}")).collect();
+            line(&report.name, report.time, rules.join(", "));
+        }
+    }
+    match (arguments.emit, &arguments.output) {
+        (Emit::Ir, Some(path)) => tenon::save_program(path, &program)?,
+        (Emit::Ir, None) => write!(out, "{}", tenon::ir::print(&program).text)?,
+        (Emit::Clif, Some(path)) => {
+            tenon::write_files(&[(path.clone(), compiler.cranelift_ir(&program)?.into_bytes())])?
+        }
+        (Emit::Clif, None) => write!(out, "{}", compiler.cranelift_ir(&program)?)?,
+    }
+    Ok(())
+}
+
+pub fn test(arguments: &Test, out: &mut impl Write) -> Outcome {
+    let options = Options { stock: arguments.stock.clone(), ..Options::default() };
+    let files = arguments.paths.iter().map(|path| golden::find(path)).collect::<Result<Vec<_>, _>>()?.concat();
+    let mut failed = 0;
+    for file in &files {
+        match golden::check(file, &options, arguments.bless) {
+            Ok(Verdict::Passed) => {}
+            Ok(Verdict::Blessed) => writeln!(out, "blessed {}", file.display())?,
+            Err(error) => {
+                failed += 1;
+                writeln!(out, "FAILED {}\n{error}\n", file.display())?;
+            }
+        }
+    }
+    writeln!(out, "{} passed, {failed} failed", files.len() - failed)?;
+    match (files.len(), failed) {
+        (0, _) => Err("there are no golden files at those paths".into()),
+        (_, 0) => Ok(()),
+        _ => Err("some golden files failed".into()),
+    }
+}
+
+fn read_inputs(inputs: &Inputs) -> tenon::Result<Vec<(String, Tensor)>> {
+    let mut given = inputs.inputs.as_deref().map(arrays::read).transpose()?.unwrap_or_default();
+    for (name, path) in &inputs.input {
+        given.push((name.clone(), arrays::read_npy(path)?));
+    }
+    Ok(given)
+}
+
+fn summarize(name: &str, tensor: &Tensor, out: &mut impl Write) -> std::io::Result<()> {
+    writeln!(out, "{name}: {}", tensor.ty())?;
+    let columns = tensor.shape().last().map_or(1, |&extent| extent.max(1));
+    let rows = tensor.count() / columns;
+    for row in 0..rows.min(SUMMARY_ROWS) {
+        for number in (0..columns.min(SUMMARY_COLUMNS)).map(|column| tensor.get(row * columns + column)) {
+            match number.to_f64() {
+                value if !number.dtype().is_float() || value.abs() >= 1e4 => write!(out, " {:>8}", number.to_string())?,
+                value => write!(out, " {value:8.4}")?,
+            }
+        }
+        writeln!(out, "{}", if columns > SUMMARY_COLUMNS { " ..." } else { "" })?;
+    }
+    if rows > SUMMARY_ROWS { writeln!(out, " ...") } else { Ok(()) }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}

@@ -1,0 +1,137 @@
+//! From a model's file to an optimised program.
+
+use std::borrow::Cow::Borrowed;
+use std::path::Path;
+
+use tenon_cpu::Isa;
+use tenon_ir::{Program, Tensor, Type, bail};
+use tenon_onnx::OnnxModel;
+use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, StockFile};
+use tenon_rules::{Session, Weights};
+
+use crate::error::in_file;
+use crate::{Options, Result, Target, arrays, files};
+
+static STOCK: &[StockFile] = &include!(concat!(env!("OUT_DIR"), "/stock.rs"));
+
+/// How often a model is typed again with what its guards have shown about its inputs.
+const REFINEMENTS: usize = 4;
+
+/// A model as read from its file.
+#[derive(Debug)]
+pub enum Source {
+    /// An ONNX model.
+    Onnx(OnnxModel),
+    /// The text IR, and the weights that it names.
+    Text(tenon_syntax::Source, Vec<(String, Tensor)>),
+}
+
+/// A loaded pipeline, and the machine that it compiles for.
+#[derive(Debug)]
+pub struct Compiler {
+    pub(crate) pipeline: Pipeline,
+    pub(crate) target: Target,
+    pub(crate) isa: Isa,
+}
+
+impl Source {
+    /// Reads the text IR from a `.tenon` file, and ONNX from any other.
+    pub fn read(path: &Path) -> Result<Source> {
+        if path.extension().is_none_or(|extension| extension != files::TEXT_EXTENSION) {
+            return Ok(Source::Onnx(OnnxModel::read(path)?));
+        }
+        let (text, beside) = (std::fs::read_to_string(path).map_err(in_file(path))?, files::weights_path(path));
+        let weights = if beside.exists() { arrays::read(&beside)? } else { Vec::new() };
+        Ok(Source::Text(tenon_syntax::Source { name: path.display().to_string(), text: text.into() }, weights))
+    }
+
+    /// Text IR that names no weights.
+    pub fn text(text: &str) -> Source {
+        Source::Text(tenon_syntax::Source { name: "<text>".into(), text: text.to_owned().into() }, Vec::new())
+    }
+}
+
+impl Compiler {
+    /// Loads and checks the pipeline that the options ask for.
+    pub fn new(options: &Options) -> Result<Compiler> {
+        let mut config = Config::default();
+        config.extends = options.pipeline.clone().or_else(|| Some(options.target.unwrap_or(Target::Cpu).name().into()));
+        let mut compiler = Compiler::with_request(
+            options,
+            Request { config, patterns: options.patterns.clone(), ..Request::default() },
+        )?;
+        compiler.pipeline.set_host(&tenon_cpu::machine_parameters(&compiler.isa));
+        Ok(compiler)
+    }
+
+    /// A compiler whose rules see the default machine, whatever the host is.
+    pub(crate) fn with_request(options: &Options, request: Request) -> Result<Compiler> {
+        let stock = options.stock.as_deref().map_or(Ok(Stock(Borrowed(STOCK))), Stock::read)?;
+        let pipeline = Pipeline::load(&stock, request)?;
+        let target = options.target.map_or_else(|| pipeline.target().parse(), Ok)?;
+        let wanted = options.instruction_set.as_deref();
+        let Some(isa) =
+            tenon_cpu::instruction_sets().into_iter().find(|isa| wanted.is_none_or(|name| name == isa.name))
+        else {
+            bail!(
+                "this host has no instruction set `{}`; it has {}",
+                wanted.unwrap_or_default(),
+                crate::instruction_sets().join(", ")
+            )
+        };
+        Ok(Compiler { pipeline, target, isa })
+    }
+
+    /// Types a model, for inputs of every shape that it can be compiled for at once.
+    pub fn import(&self, source: &Source) -> Result<Program> {
+        match source {
+            Source::Onnx(model) => {
+                let mut program =
+                    self.import_for(model, &model.inputs().iter().map(|(_, ty)| ty.clone()).collect::<Vec<_>>())?;
+                for _ in 0..REFINEMENTS {
+                    // The guards may contradict each other, and then only the variants can run.
+                    let Some(Ok(refined)) = program.refined_input_types().map(|types| self.import_for(model, &types))
+                    else {
+                        break;
+                    };
+                    program = refined;
+                }
+                Ok(program)
+            }
+            Source::Text(text, weights) => self.read_text(text, &|name, _| match weights
+                .iter()
+                .find(|(known, _)| known == name)
+            {
+                Some((_, tensor)) => Ok(tensor.clone()),
+                None => bail!("the weight `{name}` is not in {}", files::weights_path(text.name.as_ref()).display()),
+            }),
+        }
+    }
+
+    /// Runs the pipeline on a program, and reports on each step.
+    pub fn optimize(&self, program: &mut Program, options: RunOptions) -> Result<Vec<StepReport>> {
+        Ok(self.pipeline.run(&mut self.session(), program, options)?)
+    }
+
+    /// The names of the rules that fired in a step, and how often each did.
+    pub fn firings<'a>(&'a self, report: &'a StepReport) -> impl Iterator<Item = (&'a str, usize)> {
+        report.firings.iter().map(|(&rule, &count)| (self.pipeline.library().rule_name(rule), count))
+    }
+
+    /// The Cranelift IR of an optimised program's kernels.
+    pub fn cranelift_ir(&self, program: &Program) -> Result<String> {
+        Ok(tenon_cpu::Cpu::new(self.isa, 1)?.listing(program)?)
+    }
+
+    pub(crate) fn import_for(&self, model: &OnnxModel, input_types: &[Type]) -> Result<Program> {
+        Ok(model.import(&mut self.session(), input_types)?)
+    }
+
+    pub(crate) fn read_text(&self, text: &tenon_syntax::Source, weights: Weights) -> Result<Program> {
+        Ok(self.session().read_program(text, weights)?)
+    }
+
+    fn session(&self) -> Session<'_> {
+        self.pipeline.session(tenon_cpu::check_microkernel)
+    }
+}

@@ -1,0 +1,53 @@
+//! How a model is compiled.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+/// What runs a model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    /// Native code.
+    Cpu,
+    /// A slow, plain interpreter, to check results against.
+    Reference,
+}
+
+/// How a model is compiled. The defaults are the fast choice.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// By default, the pipeline's target.
+    pub target: Option<Target>,
+    /// The name of a stock pipeline, or the path of a `.toml` file. By default, the target's stock pipeline.
+    pub pipeline: Option<String>,
+    /// More rule files, with operators and rules.
+    pub patterns: Vec<PathBuf>,
+    /// A folder whose `patterns/` and `pipelines/` replace the stock ones.
+    pub stock: Option<PathBuf>,
+    /// By default, one for each core.
+    pub threads: Option<NonZeroUsize>,
+    /// One of [`instruction_sets`](crate::instruction_sets). By default, the best.
+    pub instruction_set: Option<String>,
+}
+
+impl Target {
+    pub(crate) const ALL: [Target; 2] = [Target::Cpu, Target::Reference];
+
+    /// The target's name, which is also that of its stock pipeline.
+    pub fn name(self) -> &'static str {
+        match self {
+            Target::Cpu => "cpu",
+            Target::Reference => "reference",
+        }
+    }
+}
+
+impl std::str::FromStr for Target {
+    type Err = tenon_ir::Error;
+
+    fn from_str(name: &str) -> Result<Target, tenon_ir::Error> {
+        let found = Target::ALL.into_iter().find(|target| target.name() == name);
+        found.ok_or_else(|| {
+            tenon_ir::Error(format!("there is no target `{name}`; the targets are `cpu` and `reference`"))
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! Seeded test data, and comparing results.
+
+use std::hash::{Hash, Hasher};
+
+use tenon_ir::{Bindings, Number, Tensor, Type};
+
+use crate::Result;
+
+/// A tensor that depends only on its name and type: floats between -1 and 1, and integers from 0 to 3, which are safe
+/// as indices into all but the smallest tables.
+pub fn generate(name: &str, ty: &Type, symbols: &Bindings) -> Result<Tensor> {
+    let (shape, mut hasher) = (symbols.shape(ty)?, std::hash::DefaultHasher::new());
+    name.hash(&mut hasher);
+    let (count, mut rng) =
+        (Tensor::byte_size(ty.dtype, &shape)? / ty.dtype.size(), fastrand::Rng::with_seed(hasher.finish()));
+    tenon_ir::ensure!(count <= 1 << 30, "`{name}` is {ty}, which is too large to generate");
+    let element = |_| match ty.dtype {
+        dtype if dtype.is_float() => Number::float(dtype, 2.0 * rng.f64() - 1.0),
+        dtype if dtype.is_integer() => Number::integer(dtype, rng.i128(0..4)),
+        _ => rng.bool().into(),
+    };
+    Ok(Tensor::from_numbers(ty.dtype, shape, (0..count).map(element))?)
+}
+
+/// Says where two lists of outputs first differ. A float may be off by `tolerance` times the larger of itself and its
+/// tensor's root mean square; with a tolerance of zero it must have the same bits. Any NaN matches any other.
+pub fn difference(found: &[Tensor], expected: &[Tensor], tolerance: f64) -> Option<String> {
+    if found.len() != expected.len() {
+        return Some(format!("there are {} outputs, not {}", found.len(), expected.len()));
+    }
+    found.iter().zip(expected).enumerate().find_map(|(output, (found, expected))| {
+        if found.ty() != expected.ty() {
+            return Some(format!("output {output} is {}, not {}", found.ty(), expected.ty()));
+        }
+        let squares = expected.numbers().map(|it| it.to_f64().powi(2)).filter(|square| square.is_finite());
+        let typical = (squares.sum::<f64>() / expected.count() as f64).sqrt();
+        let close = |a: f64, b: f64| {
+            (a.is_nan() && b.is_nan())
+                || (tolerance > 0.0 && b.is_finite() && (a - b).abs() <= tolerance * typical.max(b.abs()))
+        };
+        let differs = |(a, b): &(Number, Number)| a != b && !(a.dtype().is_float() && close(a.to_f64(), b.to_f64()));
+        let (position, (a, b)) = found.numbers().zip(expected.numbers()).enumerate().find(|(_, pair)| differs(pair))?;
+        Some(format!("element {position} of output {output} is {a}, not {b}"))
+    })
+}

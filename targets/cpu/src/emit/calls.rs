@@ -1,0 +1,127 @@
+//! Calls of microkernels.
+
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::{self, InstBuilder, StackSlotData, StackSlotKind, types::I64};
+use tenon_ir::{Access, DType, Expr, Loop, Result, Type, dense_strides};
+use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Product, RowLoop, Segment};
+
+use super::{DATA, Emitter, View};
+use crate::microkernel::{Call, Matrix, Strip, Walk};
+
+impl Emitter<'_> {
+    pub(super) fn microkernel(&mut self, call: &Call, loops: &[Loop], result: &View) -> Result<()> {
+        match call {
+            Call::Matrix(matrix) => self.matrix(matrix, loops, result),
+            Call::Strip(strip) => self.strip(strip, loops, result),
+        }
+    }
+
+    /// One call for as many of the innermost loops as are consecutive in both the source and the result.
+    fn strip(&mut self, strip: &Strip, loops: &[Loop], result: &View) -> Result<()> {
+        let (source, dense) = (&strip.source.access, dense_strides(&result.ty.shape));
+        let breaks = |&axis: &usize| {
+            loops[axis].extent != Expr::ONE
+                && (source.strides[axis] != dense[axis] || result.strides[axis] != dense[axis])
+        };
+        let outer = &loops[..(0..loops.len()).rfind(breaks).map_or(0, |axis| axis + 1)];
+        let positions: Vec<Expr> = outer.iter().map(Loop::position).collect();
+        let count = self.trips(&loops[outer.len()..]);
+        self.nest(outer, &mut |this| {
+            let operand = this.operands[strip.source.operand].clone();
+            let from = this.address(&operand, &(&source.start + Access::offset(&positions, &source.strides)));
+            let (to, function) = (
+                this.address(result, &Access::offset(&positions, &result.strides)),
+                this.integer(strip.function as i64),
+            );
+            this.call(this.isa.unary as *const (), &[function, from, to, count], false);
+            Ok(())
+        })
+    }
+
+    fn matrix(&mut self, matrix: &Matrix, loops: &[Loop], result: &View) -> Result<()> {
+        let slot = self.builder.create_sized_stack_slot(StackSlotData::new(
+            StackSlotKind::ExplicitSlot,
+            size_of::<Product>() as u32,
+            3,
+        ));
+        let product = self.builder.ins().stack_addr(I64, slot, 0);
+        let table_type = Type::new(DType::I64, matrix.outer.iter().map(|it| it.extent.clone()).chain([2_i64.into()]));
+        let table = self.scratch_buffer(&table_type);
+        let batch: Vec<Loop> = matrix.batch.iter().map(|&axis| loops[axis].clone()).collect();
+        self.nest(&batch, &mut |this| {
+            this.fill_segments(matrix, &table)?;
+            this.describe_rows(matrix, loops, result, product);
+            let out: Expr = matrix.batch.iter().map(|&axis| loops[axis].position() * &result.strides[axis]).sum();
+            let step = |walk: &Walk| walk.access.strides[matrix.rows.len() + 1].clone();
+            let fields = [
+                (offset_of!(Product, left), this.operands[matrix.left.operand].base),
+                (offset_of!(Product, right), this.operands[matrix.right.operand].base),
+                (offset_of!(Product, out), this.address(result, &out)),
+                (offset_of!(Product, columns), this.trips(&loops[loops.len() - 1..])),
+                (offset_of!(Product, readable), this.index(&matrix.readable)),
+                (offset_of!(Product, segments), table.base),
+                (offset_of!(Product, segment_count), this.trips(&matrix.outer)),
+                (offset_of!(Product, steps), this.trips(std::slice::from_ref(&matrix.steps))),
+                (offset_of!(Product, step.left), this.index(&step(&matrix.left))),
+                (offset_of!(Product, step.right), this.index(&step(&matrix.right))),
+                (offset_of!(Product, depth), this.integer(matrix.depth)),
+                (offset_of!(Product, low), this.builder.ins().f32const(matrix.low)),
+                (offset_of!(Product, high), this.builder.ins().f32const(matrix.high)),
+            ];
+            fields.into_iter().for_each(|(offset, value)| this.set_field(product, offset, value));
+            for position in 0..MAX_ADDENDS {
+                let address = match matrix.addends.get(position) {
+                    Some(walk) => this.address(&this.operands[walk.operand].clone(), &walk.access.start),
+                    None => this.integer(0),
+                };
+                this.set_field(product, offset_of!(Product, addends) + 8 * position, address);
+            }
+            this.call(this.isa.matrix as *const (), &[product], false);
+            Ok(())
+        })
+    }
+
+    fn fill_segments(&mut self, matrix: &Matrix, table: &View) -> Result<()> {
+        let positions: Vec<Expr> = matrix.outer.iter().map(Loop::position).collect();
+        self.nest(&matrix.outer, &mut |this| {
+            let entry = this.address(table, &Access::offset(&positions, &table.strides));
+            for (offset, walk) in
+                [(offset_of!(Segment, left), &matrix.left), (offset_of!(Segment, right), &matrix.right)]
+            {
+                let start = this.offset(&walk.access.start);
+                this.set_field(entry, offset, start);
+            }
+            Ok(())
+        })
+    }
+
+    fn describe_rows(&mut self, matrix: &Matrix, loops: &[Loop], result: &View, product: ir::Value) {
+        let unused = MAX_ROW_LOOPS - matrix.rows.len();
+        for position in 0..MAX_ROW_LOOPS {
+            let (mut count, mut strides) = (self.integer(1), vec![Expr::ZERO; 2 + MAX_ADDENDS]);
+            if let Some(row) = position.checked_sub(unused) {
+                let axis = matrix.rows[row];
+                count = self.trips(&loops[axis..=axis]);
+                let given = [&matrix.left.access.strides[row], &result.strides[axis]].into_iter();
+                let given = given.chain(matrix.addends.iter().map(|walk| &walk.access.strides[row]));
+                strides.iter_mut().zip(given).for_each(|(stride, given)| *stride = given.clone());
+            }
+            let row_loop = offset_of!(Product, rows) + position * size_of::<RowLoop>();
+            self.set_field(product, row_loop + offset_of!(RowLoop, count), count);
+            for (which, stride) in strides.iter().enumerate() {
+                let stride = self.offset(stride);
+                self.set_field(product, row_loop + offset_of!(RowLoop, strides) + 8 * which, stride);
+            }
+        }
+    }
+
+    /// How many positions a nest has.
+    fn trips(&mut self, loops: &[Loop]) -> ir::Value {
+        self.index(&loops.iter().fold(Expr::ONE, |count, it| count * it.extent.greater(&Expr::ZERO)))
+    }
+
+    fn set_field(&mut self, base: ir::Value, offset: usize, value: ir::Value) {
+        self.builder.ins().store(DATA, value, base, offset as i32);
+    }
+}

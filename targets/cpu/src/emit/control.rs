@@ -1,0 +1,140 @@
+//! Loops, branches and faults.
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{self, BlockArg, InstBuilder, types::I64};
+use smallvec::SmallVec;
+use tenon_ir::{Expr, Loop, Result};
+
+use super::Emitter;
+
+/// A scalar, or the vectors of a bundle.
+pub type Values = SmallVec<[ir::Value; 4]>;
+
+/// How many f32 are in one of Cranelift's vectors.
+pub const LANES: usize = 4;
+
+/// Several vectors of consecutive positions of a loop, from its current one.
+#[derive(Clone, Copy)]
+pub struct Bundle<'a> {
+    pub along: &'a Loop,
+    pub vectors: usize,
+}
+
+type Body<'a, E> = &'a mut dyn FnMut(&mut E) -> Result<()>;
+
+impl Emitter<'_> {
+    /// Runs code whose values are of no use after it.
+    pub(super) fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (known, positions) = (self.known.len(), self.positions.len());
+        let result = work(self);
+        self.known.truncate(known);
+        self.positions.truncate(positions);
+        result
+    }
+
+    pub(super) fn nest(&mut self, loops: &[Loop], body: Body<Self>) -> Result<()> {
+        match loops.split_first() {
+            Some((outer, inner)) if outer.extent == Expr::ONE => self.nest(inner, body),
+            Some((outer, inner)) => self.split_loop(outer, 0, &mut |this, _| this.nest(inner, body)),
+            None => self.scoped(body),
+        }
+    }
+
+    /// Runs a loop in bundles of `vectors` for as long as they fit, and then one position at a time.
+    pub(super) fn split_loop(
+        &mut self,
+        along: &Loop,
+        vectors: usize,
+        body: &mut dyn FnMut(&mut Self, Option<Bundle>) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = Expr::ZERO;
+        if vectors > 0 {
+            let step = Expr::from(vectors * LANES);
+            done = along.extent.greater(&Expr::ZERO).floor_div(&step) * step;
+            self.counted(along, &Expr::ZERO, &done, vectors * LANES, &mut |this| {
+                body(this, Some(Bundle { along, vectors }))
+            })?;
+        }
+        self.counted(along, &done, &along.extent, 1, &mut |this| body(this, None))
+    }
+
+    fn counted(&mut self, along: &Loop, start: &Expr, end: &Expr, step: usize, body: Body<Self>) -> Result<()> {
+        let trips = (end - start).range();
+        if trips.high <= 0 {
+            return Ok(());
+        }
+        let (start, end) = (self.index(start), self.index(end));
+        self.repeat(start, end, step, trips.low > 0, |this, position| {
+            this.positions.push((along.clone(), position));
+            body(this)
+        })
+    }
+
+    /// A loop that tests at its end, and before its start unless it is `sure` to run.
+    pub(super) fn repeat(
+        &mut self,
+        start: ir::Value,
+        end: ir::Value,
+        step: usize,
+        sure: bool,
+        body: impl FnOnce(&mut Self, ir::Value) -> Result<()>,
+    ) -> Result<()> {
+        let (head, exit) = (self.builder.create_block(), self.builder.create_block());
+        let position = self.builder.append_block_param(head, I64);
+        if sure {
+            self.builder.ins().jump(head, &[start.into()]);
+        } else {
+            let any = self.builder.ins().icmp(IntCC::SignedLessThan, start, end);
+            self.builder.ins().brif(any, head, &[start.into()], exit, &[]);
+        }
+        self.builder.switch_to_block(head);
+        self.scoped(|this| body(this, position))?;
+        let next = self.plus(position, step as i64);
+        let more = self.builder.ins().icmp(IntCC::SignedLessThan, next, end);
+        self.builder.ins().brif(more, head, &[next.into()], exit, &[]);
+        self.builder.seal_block(head);
+        self.enter(exit);
+        Ok(())
+    }
+
+    /// The values of `yes` where the condition holds, and of `no` elsewhere.
+    pub(super) fn branch(
+        &mut self,
+        condition: ir::Value,
+        yes: impl FnOnce(&mut Self) -> Result<Values>,
+        no: impl FnOnce(&mut Self) -> Result<Values>,
+    ) -> Result<Values> {
+        let [first, second, join] = [(); 3].map(|()| self.builder.create_block());
+        self.builder.ins().brif(condition, first, &[], second, &[]);
+        let arguments = |values: &Values| values.iter().map(|&value| value.into()).collect::<Vec<BlockArg>>();
+        self.enter(first);
+        let values = self.scoped(yes)?;
+        self.builder.ins().jump(join, &arguments(&values));
+        self.enter(second);
+        let values = self.scoped(no)?;
+        self.builder.ins().jump(join, &arguments(&values));
+        let joined = values
+            .iter()
+            .map(|&it| self.builder.append_block_param(join, self.builder.func.dfg.value_type(it)))
+            .collect();
+        self.enter(join);
+        Ok(joined)
+    }
+
+    /// Ends the kernel with a fault unless the condition holds.
+    pub(super) fn check(&mut self, condition: ir::Value, fault: &str) {
+        let (pass, fail) = (self.builder.create_block(), self.builder.create_block());
+        self.builder.ins().brif(condition, pass, &[], fail, &[]);
+        self.builder.set_cold_block(fail);
+        self.enter(fail);
+        self.interface.faults.push(fault.into());
+        let status = self.integer(self.interface.faults.len() as i64);
+        self.builder.ins().return_(&[status]);
+        self.enter(pass);
+    }
+
+    fn enter(&mut self, block: ir::Block) {
+        self.builder.switch_to_block(block);
+        self.builder.seal_block(block);
+    }
+}

@@ -1,0 +1,147 @@
+//! From a program to something that runs.
+
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Bindings, Constant, Program, Region, Result, Tensor};
+use tenon_microkernels::Isa;
+
+use crate::code::Code;
+use crate::memory::{ALIGNMENT, Arena, Block};
+use crate::pool::Pool;
+use crate::routine::{Initializer, Lowering, Routine};
+use crate::run::{Runner, Workspace};
+
+/// What all the compiled variants of one model share: its threads and its globals.
+pub struct Cpu {
+    isa: Isa,
+    pool: Arc<Pool>,
+    /// The results of each global that has run, by its body and operands.
+    globals: Mutex<FxHashMap<(Region, Vec<Constant>), Vec<Tensor>>>,
+}
+
+/// A compiled program. Any number of threads may run it at once.
+pub struct Executable {
+    /// The program's interface; its graph has only the inputs.
+    interface: Program,
+    routine: Routine,
+    code: Code,
+    stored: Vec<Option<Tensor>>,
+    pool: Arc<Pool>,
+    idle: Mutex<Vec<Workspace>>,
+}
+
+impl Cpu {
+    /// Starts the threads, counting the caller's.
+    pub fn new(isa: Isa, threads: usize) -> Result<Cpu> {
+        Ok(Cpu { isa, pool: Arc::new(Pool::new(threads.max(1))?), globals: Mutex::default() })
+    }
+
+    /// Compiles a verified program and runs its globals. `done_with` hears of each constant that a global has read.
+    pub fn compile(&self, program: &Program, done_with: &dyn Fn(&Tensor)) -> Result<Executable> {
+        let (mut lowering, routine, initializers) = lower(program)?;
+        let code = Code::compile(std::mem::take(&mut lowering.kernels), &self.isa, &self.pool)?;
+        self.initialize(&mut lowering, &initializers, &code, done_with)?;
+        let interface = program.interface();
+        Ok(Executable {
+            interface,
+            routine,
+            code,
+            stored: lowering.stored,
+            pool: self.pool.clone(),
+            idle: Mutex::default(),
+        })
+    }
+
+    /// The Cranelift IR of every kernel of a program.
+    pub fn listing(&self, program: &Program) -> Result<String> {
+        Code::listing(&lower(program)?.0.kernels, &self.isa)
+    }
+
+    fn initialize(
+        &self,
+        lowering: &mut Lowering,
+        routines: &FxHashMap<Region, Routine>,
+        code: &Code,
+        done_with: &dyn Fn(&Tensor),
+    ) -> Result<()> {
+        let sizes = |it: &Initializer| {
+            let size = |&output| {
+                it.body
+                    .ty(output)
+                    .static_shape()
+                    .map_or(Ok(0), |shape| Tensor::byte_size(it.body.ty(output).dtype, &shape))
+            };
+            it.body.outputs().iter().map(|output| Ok(size(output)?.next_multiple_of(ALIGNMENT))).sum::<Result<usize>>()
+        };
+        // Pages that are never touched cost nothing, so globals that have run before need not be left out.
+        let arena = Arc::new(Arena::new(lowering.initializers.iter().map(sizes).sum::<Result<usize>>()?)?);
+        let mut used = 0;
+        let mut allocate = |size: usize| {
+            let offset = used;
+            used += size.next_multiple_of(ALIGNMENT);
+            assert!(used <= arena.size(), "the arena was sized for every output of every global");
+            Ok(Block::Shared(arena.clone(), offset, size))
+        };
+        let (mut globals, mut workspace) =
+            (self.globals.lock().unwrap_or_else(PoisonError::into_inner), Workspace::default());
+        for Initializer { body, operands, results } in &lowering.initializers {
+            let operands: Vec<&Tensor> =
+                operands.iter().filter_map(|&position| lowering.stored[position].as_ref()).collect();
+            let key = operands.iter().map(|&tensor| Constant { name: None, tensor: tensor.clone() }).collect();
+            let tensors = match globals.entry((body.clone(), key)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let runner = Runner {
+                        routine: &routines[body],
+                        kernels: &code.kernels,
+                        stored: &lowering.stored,
+                        pool: &self.pool,
+                    };
+                    workspace.plan = None;
+                    let tensors = runner.run(&mut workspace, &operands, Bindings::default(), &mut allocate)?;
+                    operands.into_iter().for_each(done_with);
+                    new.insert(tensors)
+                }
+            };
+            results
+                .iter()
+                .zip(tensors)
+                .for_each(|(&position, tensor)| lowering.stored[position] = Some(tensor.clone()));
+        }
+        Ok(())
+    }
+}
+
+/// The routine of a program, and one for each distinct body of a global.
+fn lower(program: &Program) -> Result<(Lowering, Routine, FxHashMap<Region, Routine>)> {
+    let (mut lowering, mut initializers) = (Lowering::default(), FxHashMap::default());
+    let routine = lowering.routine(&program.graph)?;
+    for body in lowering.initializers.iter().map(|it| it.body.clone()).collect::<Vec<_>>() {
+        if let Entry::Vacant(new) = initializers.entry(body) {
+            let routine = lowering.routine(new.key())?;
+            new.insert(routine);
+        }
+    }
+    Ok((lowering, routine, initializers))
+}
+
+impl Executable {
+    /// Computes the outputs. Once it has seen their shapes, it allocates nothing else.
+    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        let bindings = self.interface.bind(inputs)?;
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut workspace = idle().pop().unwrap_or_default();
+        let runner =
+            Runner { routine: &self.routine, kernels: &self.code.kernels, stored: &self.stored, pool: &self.pool };
+        let outputs = runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap);
+        idle().push(workspace);
+        outputs
+    }
+
+    /// How many kernels one run launches.
+    pub fn launches(&self) -> usize {
+        self.routine.launches.len()
+    }
+}

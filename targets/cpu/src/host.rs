@@ -1,0 +1,25 @@
+//! What the rules need to know about the machine.
+
+use tenon_microkernels::Isa;
+
+/// Every instruction set that the host has, best first.
+pub fn instruction_sets() -> Vec<Isa> {
+    Isa::available()
+}
+
+/// Values for the parameters in `patterns/lib/target.pat`. One that the host does not reveal is left out.
+pub fn machine_parameters(isa: &Isa) -> Vec<(&'static str, i64)> {
+    let sizes = [("lanes", isa.lanes), ("tile_columns", isa.columns)].into_iter();
+    sizes
+        .chain(level_2_cache().map(|bytes| ("level_2_cache", bytes)))
+        .map(|(name, value)| (name, value as i64))
+        .collect()
+}
+
+fn level_2_cache() -> Option<usize> {
+    // Intel and AMD both give the size in KiB in the high half of this register.
+    #[cfg(target_arch = "x86_64")]
+    return Some((std::arch::x86_64::__cpuid(0x8000_0006).ecx as usize >> 16) << 10).filter(|bytes| *bytes > 0);
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}

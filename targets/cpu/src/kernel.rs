@@ -1,0 +1,41 @@
+//! A kernel: one structured op or one nest of tiles, as a function that is called once for each task.
+
+use tenon_ir::{Expr, OpKind, Type};
+
+/// The function's arguments are the addresses of the operands and then of the result, the parameters, this thread's
+/// scratch memory, and the task's number. It returns zero, or one more than the position of a fault.
+pub type Entry = unsafe extern "C" fn(*const *const u8, *const i64, *mut u8, i64) -> i64;
+
+/// What a kernel computes. Equal ones share their code.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub kind: OpKind,
+    pub operands: Vec<Type>,
+}
+
+/// What the host must do for a kernel's code.
+#[derive(Debug, Default)]
+pub struct Interface {
+    pub parameters: Vec<Parameter>,
+    /// What each fault means.
+    pub faults: Vec<String>,
+    /// Expressions that the code needs to fit 63 bits, but that could overflow for absurd extents.
+    pub risky: Vec<Expr>,
+}
+
+/// A number that the host works out once for each set of input shapes.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Parameter {
+    /// The value of an expression of symbols.
+    Extent(Expr),
+    /// The offset in scratch memory of a buffer that can hold this type in any tile.
+    Scratch(Type),
+}
+
+impl Kernel {
+    /// How many tasks there are, and the most threads that they are worth.
+    pub fn tasks(&self) -> (Expr, Expr) {
+        let OpKind::Tiles(tiles) = &self.kind else { return (Expr::ONE, Expr::ONE) };
+        (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).product(), tiles.threads.clone())
+    }
+}

@@ -1,0 +1,88 @@
+//! Memory that kernels write into.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memmap2::{MmapOptions, MmapRaw};
+use tenon_ir::{Error, Result};
+
+/// Every buffer starts on a cache line.
+pub const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed pages, huge where that pays: first touching small ones costs several times as much as filling them.
+#[derive(Debug)]
+pub struct Arena {
+    pages: MmapRaw,
+    start: usize,
+    size: usize,
+}
+
+/// A buffer that one kernel fills, and that then becomes a tensor's data.
+pub enum Block {
+    Heap(Vec<u8>),
+    /// An offset and a length in an arena, which no other block overlaps.
+    Shared(Arc<Arena>, usize, usize),
+}
+
+impl Arena {
+    pub fn new(size: usize) -> Result<Arena> {
+        let huge = size >= HUGE_PAGE / 2;
+        let reserved = if huge { size.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { size.max(1) };
+        let pages = MmapRaw::from(MmapOptions::new().len(reserved).map_anon().map_err(|_| no_memory(size))?);
+        #[cfg(target_os = "linux")]
+        if huge {
+            // Only a hint: without it, the pages are small.
+            _ = pages.advise(memmap2::Advice::HugePage);
+        }
+        Ok(Arena { start: if huge { pages.as_ptr().align_offset(HUGE_PAGE) } else { 0 }, pages, size })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn address(&self) -> *mut u8 {
+        self.pages.as_mut_ptr().wrapping_add(self.start)
+    }
+}
+
+impl Block {
+    pub fn on_heap(size: usize) -> Result<Block> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(size).map_err(|_| no_memory(size))?;
+        bytes.resize(size, 0);
+        Ok(Block::Heap(bytes))
+    }
+
+    pub fn address(&mut self) -> *mut u8 {
+        match self {
+            Block::Heap(bytes) => bytes.as_mut_ptr(),
+            Block::Shared(arena, offset, _) => arena.address().wrapping_add(*offset),
+        }
+    }
+
+    /// Ends the writing.
+    pub fn freeze(self) -> Bytes {
+        if let Block::Heap(bytes) = self { bytes.into() } else { Bytes::from_owner(self) }
+    }
+}
+
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        match self {
+            Block::Heap(bytes) => bytes,
+            Block::Shared(arena, offset, length) => {
+                assert!(offset + length <= arena.size);
+                // SAFETY: the range is mapped for as long as the arena lives, and only this block's owner writes it.
+                unsafe { std::slice::from_raw_parts(arena.address().add(*offset), *length) }
+            }
+        }
+    }
+}
+
+fn no_memory(size: usize) -> Error {
+    Error(format!("cannot allocate {size} bytes of memory"))
+}

@@ -1,0 +1,184 @@
+//! Recognises the structured ops that a microkernel can run. Every read of one must be provably in range.
+
+use tenon_ir::{
+    Access, DType, Error, Expr, Function, Loop, Node, Read, Result, Scalar, Structured, Type, bail, dense_strides,
+    ensure,
+};
+use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Unary};
+
+/// Says whether the microkernel of this name and these settings can run an op.
+pub fn check_microkernel(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<()> {
+    Call::new(name, settings, op, operands).map(drop)
+}
+
+pub enum Call {
+    Matrix(Box<Matrix>),
+    Strip(Strip),
+}
+
+/// An operand, and a position in it that is linear in some loops.
+pub struct Walk {
+    pub operand: usize,
+    pub access: Access,
+}
+
+/// `clamp(sum(left * right) + addends)`, where only `right` varies along the last axis.
+pub struct Matrix {
+    /// The axes that generated code loops over, as `right` varies with them or they are too many.
+    pub batch: Vec<usize>,
+    pub rows: Vec<usize>,
+    /// The outer loops of the reduction, each position of which is a segment.
+    pub outer: Vec<Loop>,
+    /// The innermost loop of the reduction.
+    pub steps: Loop,
+    /// Each of these is walked along the rows, then the columns, then the steps.
+    pub left: Walk,
+    pub right: Walk,
+    pub addends: Vec<Walk>,
+    pub readable: Expr,
+    pub low: f32,
+    pub high: f32,
+    pub depth: i64,
+}
+
+/// A function of one read, which is walked along every loop.
+pub struct Strip {
+    pub function: Unary,
+    pub source: Walk,
+}
+
+impl Call {
+    pub fn new(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<Call> {
+        ensure!(
+            op.body.dtype() == DType::F32 && !op.loops.is_empty(),
+            "a microkernel computes f32 tensors of at least one axis"
+        );
+        match (name, settings) {
+            ("matrix", &[depth @ (1..)]) => Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?))),
+            ("strip", []) => Strip::new(op, operands).map(Call::Strip),
+            _ => bail!("the CPU target has no microkernel `{name}` with the settings {settings:?}"),
+        }
+    }
+}
+
+impl Strip {
+    fn new(op: &Structured, operands: &[Type]) -> Result<Strip> {
+        let (function, argument) = match op.body.node() {
+            Node::Apply(Function::Exp, arguments) => (Unary::Exp, &arguments[0]),
+            Node::Apply(Function::Erf, arguments) => (Unary::Erf, &arguments[0]),
+            Node::Apply(Function::Tanh, arguments) => (Unary::Tanh, &arguments[0]),
+            _ => bail!("a strip is exp, erf or tanh"),
+        };
+        let source = Walk::new(read(argument)?, operands, &op.loops)?;
+        let innermost = op.loops.iter().rposition(|it| it.extent != Expr::ONE);
+        ensure!(
+            innermost.is_none_or(|axis| source.access.strides[axis] == Expr::ONE),
+            "a strip reads consecutive elements"
+        );
+        Ok(Strip { function, source })
+    }
+}
+
+impl Matrix {
+    fn new(op: &Structured, operands: &[Type], depth: i64) -> Result<Matrix> {
+        let (sum, low, high) = peel_clamp(&op.body);
+        let (mut product, addends) = peel_addends(sum);
+        ensure!(addends.len() <= MAX_ADDENDS, "a product takes at most {MAX_ADDENDS} addends");
+        let mut outer = Vec::new();
+        while let Node::Reduce(reduce) = product.node()
+            && reduce.combiner == Function::Add
+        {
+            outer.extend(reduce.loops.iter().cloned());
+            product = &reduce.body;
+        }
+        let rectangular = outer.iter().all(|it| it.extent.level() < Some(Loop::FIRST_ELEMENT));
+        let (Node::Apply(Function::Mul, factors), Some(steps), true) = (product.node(), outer.pop(), rectangular)
+        else {
+            bail!("expected a sum of products over a rectangular nest")
+        };
+
+        let (column, others) = op.loops.split_last().expect("the op has an axis");
+        let (left, right) =
+            if factors[0].uses(column) { (&factors[1], &factors[0]) } else { (&factors[0], &factors[1]) };
+        let (mut batch, mut rows): (Vec<usize>, Vec<usize>) = (0..others.len())
+            .filter(|&axis| others[axis].extent != Expr::ONE)
+            .partition(|&axis| right.uses(&others[axis]));
+        batch.extend(rows.drain(..rows.len().saturating_sub(MAX_ROW_LOOPS)));
+        let along: Vec<Loop> = rows.iter().map(|&axis| &others[axis]).chain([column, &steps]).cloned().collect();
+        let walk = |scalar: &Scalar, column_stride: Expr| {
+            let walk = Walk::new(read(scalar)?, operands, &along)?;
+            ensure!(
+                column.extent == Expr::ONE || walk.access.strides[rows.len()] == column_stride,
+                "the columns are not consecutive"
+            );
+            ensure!(
+                !walk.access.strides.iter().any(|stride| outer.iter().any(|it| stride.uses(it))),
+                "a stride varies within the sum"
+            );
+            Ok::<_, Error>(walk)
+        };
+        Ok(Matrix {
+            left: walk(left, Expr::ZERO)?,
+            right: walk(right, Expr::ONE)?,
+            addends: addends.into_iter().map(|addend| walk(addend, Expr::ONE)).collect::<Result<_>>()?,
+            readable: readable_columns(read(right)?, operands, column).unwrap_or_else(|| column.extent.clone()),
+            batch,
+            rows,
+            outer,
+            steps,
+            low,
+            high,
+            depth,
+        })
+    }
+}
+
+impl Walk {
+    fn new(read: &Read, operands: &[Type], along: &[Loop]) -> Result<Walk> {
+        let (operand, shape) = (read.tensor as usize, &operands[read.tensor as usize].shape);
+        let Some(indices) = read.plain_indices().filter(|_| read.is_inside(shape)) else {
+            bail!("a read may be out of range")
+        };
+        let access = Access::new(&Access::offset(&indices, &dense_strides(shape)), along);
+        Ok(Walk { operand, access: access.ok_or_else(|| Error("a read does not move by equal steps".into()))? })
+    }
+}
+
+fn read(scalar: &Scalar) -> Result<&Read> {
+    scalar.as_read().ok_or_else(|| Error("an operand of a microkernel must be a plain read".into()))
+}
+
+/// Takes off an outer `max` and `min` with constants, in either order, if they amount to a clamp.
+fn peel_clamp(mut scalar: &Scalar) -> (&Scalar, f32, f32) {
+    let (mut low, mut high) = (f32::NEG_INFINITY, f32::INFINITY);
+    while let Node::Apply(function @ (Function::Min | Function::Max), arguments) = scalar.node()
+        && let Some((limit, inner)) =
+            (0..2).find_map(|side| Some((arguments[side].as_number()?.to_f64() as f32, &arguments[1 - side])))
+        && (low..=high).contains(&limit)
+    {
+        *(if *function == Function::Max { &mut low } else { &mut high }) = limit;
+        scalar = inner;
+    }
+    (scalar, low, high)
+}
+
+/// Takes off added reads, and lists them in the order that they are added.
+fn peel_addends(mut scalar: &Scalar) -> (&Scalar, Vec<&Scalar>) {
+    let mut addends = Vec::new();
+    while let Node::Apply(Function::Add, arguments) = scalar.node()
+        && let Some(side) = arguments.iter().position(|it| it.as_read().is_some())
+    {
+        addends.insert(0, &arguments[side]);
+        scalar = &arguments[1 - side];
+    }
+    (scalar, addends)
+}
+
+/// How far it is from the first column to the end of the operand's row, if the columns lie along one.
+fn readable_columns(read: &Read, operands: &[Type], column: &Loop) -> Option<Expr> {
+    let (indices, extent) = (read.plain_indices()?, operands[read.tensor as usize].shape.last()?);
+    let (last, others) = indices.split_last()?;
+    let first = last - column.position();
+    (first.level() < Some(Loop::FIRST_ELEMENT) && !others.iter().any(|index| index.uses(column)))
+        .then(|| extent - first)
+}

@@ -1,0 +1,117 @@
+//! Everything about a run that follows from the shapes of its inputs: one memory plan, and each kernel's parameters.
+
+use rustc_hash::FxHashMap;
+use tenon_ir::{Bindings, Expr, Number, Result, Tensor, Type, ensure};
+
+use crate::code::Compiled;
+use crate::kernel::Parameter;
+use crate::memory::ALIGNMENT;
+use crate::routine::Routine;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub bindings: Bindings,
+    /// Each buffer's size, and its offset in the arena unless it is an output.
+    pub sizes: Vec<usize>,
+    pub offsets: Vec<usize>,
+    /// The arena holds the buffers, and then each thread's scratch.
+    pub buffer_bytes: usize,
+    pub scratch_bytes: usize,
+    pub literals: Vec<Tensor>,
+    pub kernels: FxHashMap<usize, KernelPlan>,
+    pub output_shapes: Vec<Vec<usize>>,
+}
+
+#[derive(Debug)]
+pub struct KernelPlan {
+    pub parameters: Vec<i64>,
+    pub tasks: usize,
+    pub threads: usize,
+    scratch_bytes: usize,
+}
+
+impl Plan {
+    pub fn new(routine: &Routine, compiled: &[Compiled], bindings: Bindings) -> Result<Plan> {
+        let size = |ty: &Type| Tensor::byte_size(ty.dtype, &bindings.shape(ty)?);
+        for (from, to) in &routine.views {
+            ensure!(
+                size(from)? == size(to)?,
+                "{:?} cannot be reshaped to {:?}",
+                bindings.shape(from)?,
+                bindings.shape(to)?
+            );
+        }
+        let sizes = routine.buffers.iter().map(|buffer| size(&buffer.ty)).collect::<Result<Vec<_>>>()?;
+        let (offsets, buffer_bytes) = place_buffers(routine, &sizes);
+        let mut kernels = FxHashMap::default();
+        for launch in routine.launches.iter().filter(|launch| sizes[launch.result] > 0) {
+            if let std::collections::hash_map::Entry::Vacant(entry) = kernels.entry(launch.kernel) {
+                entry.insert(KernelPlan::new(&compiled[launch.kernel], &bindings)?);
+            }
+        }
+        let literal = |(buffer, contents): &(usize, tenon_ir::Contents)| {
+            let element = |it: &tenon_ir::Scalar| {
+                bindings.evaluate(it.as_index().expect("only i64 can be symbolic")).map(Number::from)
+            };
+            let ty = &routine.buffers[*buffer].ty;
+            Tensor::from_numbers(
+                ty.dtype,
+                bindings.shape(ty)?,
+                contents.iter().map(element).collect::<Result<Vec<_>>>()?,
+            )
+        };
+        Ok(Plan {
+            sizes,
+            offsets,
+            buffer_bytes,
+            scratch_bytes: kernels.values().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0),
+            literals: routine.literals.iter().map(literal).collect::<Result<_>>()?,
+            kernels,
+            output_shapes: routine.outputs.iter().map(|(_, ty)| bindings.shape(ty)).collect::<Result<_>>()?,
+            bindings,
+        })
+    }
+}
+
+impl KernelPlan {
+    fn new(compiled: &Compiled, bindings: &Bindings) -> Result<KernelPlan> {
+        let range = |expr: &Expr| expr.substitute(&|atom| bindings.lookup(atom).map(Expr::from)).range();
+        for expr in &compiled.interface.risky {
+            ensure!(range(expr).is_modest(), "the index `{expr}` is too large");
+        }
+        let (mut parameters, mut scratch_bytes) = (Vec::new(), 0);
+        for parameter in &compiled.interface.parameters {
+            parameters.push(match parameter {
+                Parameter::Extent(expr) => bindings.evaluate(expr)?,
+                Parameter::Scratch(ty) => {
+                    let largest: Vec<usize> =
+                        ty.shape.iter().map(|it| range(it).high.clamp(0, i64::MAX.into()) as usize).collect();
+                    let offset = scratch_bytes;
+                    scratch_bytes += Tensor::byte_size(ty.dtype, &largest)?.next_multiple_of(ALIGNMENT);
+                    offset as i64
+                }
+            });
+        }
+        let (tasks, threads) = compiled.kernel.tasks();
+        let count = |expr| bindings.evaluate(expr).map(|count| count.max(0) as usize);
+        Ok(KernelPlan { parameters, tasks: count(&tasks)?, threads: count(&threads)?, scratch_bytes })
+    }
+}
+
+/// Gives each buffer the lowest offset that is free for its lifetime, which reuses memory that is still in cache.
+fn place_buffers(routine: &Routine, sizes: &[usize]) -> (Vec<usize>, usize) {
+    let mut order: Vec<usize> = (0..sizes.len()).filter(|&buffer| !routine.buffers[buffer].is_output).collect();
+    order.sort_by_key(|&buffer| routine.buffers[buffer].lifetime.start);
+    let (mut offsets, mut total, mut live) = (vec![0; sizes.len()], 0, Vec::<usize>::new());
+    for buffer in order {
+        live.retain(|&other| routine.buffers[other].lifetime.end > routine.buffers[buffer].lifetime.start);
+        let end = |other: usize| (offsets[other] + sizes[other]).next_multiple_of(ALIGNMENT);
+        let gap_start = |gap: usize| gap.checked_sub(1).map_or(0, |before| end(live[before]));
+        let gap =
+            (0..live.len()).find(|&gap| gap_start(gap) + sizes[buffer] <= offsets[live[gap]]).unwrap_or(live.len());
+        offsets[buffer] = gap_start(gap);
+        total = total.max((offsets[buffer] + sizes[buffer]).next_multiple_of(ALIGNMENT));
+        live.insert(gap, buffer);
+    }
+    (offsets, total)
+}

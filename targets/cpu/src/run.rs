@@ -1,0 +1,121 @@
+//! Runs a routine.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use smallvec::SmallVec;
+use tenon_ir::{Bindings, Error, Result, Tensor};
+
+use crate::code::Compiled;
+use crate::memory::{Arena, Block};
+use crate::plan::Plan;
+use crate::pool::Pool;
+use crate::routine::{Launch, Place, Routine};
+
+/// The memory of one run at a time, with the plan of the last.
+#[derive(Debug, Default)]
+pub struct Workspace {
+    pub plan: Option<Plan>,
+    arena: Option<Arena>,
+}
+
+/// What a routine runs with.
+pub struct Runner<'a> {
+    pub routine: &'a Routine,
+    pub kernels: &'a [Compiled],
+    pub stored: &'a [Option<Tensor>],
+    pub pool: &'a Pool,
+}
+
+/// The arguments of a launch, which its tasks share.
+struct Arguments<'a> {
+    addresses: &'a [*const u8],
+    scratch: *mut u8,
+}
+
+// SAFETY: tasks only read the operands, write tiles that do not overlap, and each thread has its own scratch.
+unsafe impl Sync for Arguments<'_> {}
+
+impl Runner<'_> {
+    /// `inputs` must have the routine's input types under `bindings`. `allocate` supplies the outputs' memory.
+    pub fn run(
+        &self,
+        workspace: &mut Workspace,
+        inputs: &[&Tensor],
+        bindings: Bindings,
+        allocate: &mut dyn FnMut(usize) -> Result<Block>,
+    ) -> Result<Vec<Tensor>> {
+        let plan = match workspace.plan.take() {
+            Some(plan) if plan.bindings == bindings => plan,
+            _ => Plan::new(self.routine, self.kernels, bindings)?,
+        };
+        let plan = &*workspace.plan.insert(plan);
+        let needed = plan.buffer_bytes + plan.scratch_bytes * self.pool.threads();
+        let arena =
+            workspace.arena.take().filter(|arena| arena.size() >= needed).map_or_else(|| Arena::new(needed), Ok)?;
+        let arena = workspace.arena.insert(arena).address();
+
+        let mut buffers: SmallVec<[*mut u8; 64]> =
+            plan.offsets.iter().map(|&offset| arena.wrapping_add(offset)).collect();
+        let mut blocks: SmallVec<[(usize, Block); 4]> = SmallVec::new();
+        for buffer in (0..buffers.len()).filter(|&buffer| self.routine.buffers[buffer].is_output) {
+            let mut block = allocate(plan.sizes[buffer])?;
+            buffers[buffer] = block.address();
+            blocks.push((buffer, block));
+        }
+        for ((buffer, _), literal) in self.routine.literals.iter().zip(&plan.literals) {
+            // SAFETY: the plan sized the buffer by the literal's type.
+            unsafe { buffers[*buffer].copy_from_nonoverlapping(literal.data().as_ptr(), literal.data().len()) };
+        }
+        let given = |place: Place| match place {
+            Place::Input(position) => Ok(inputs[position].data()),
+            Place::Stored(position) => {
+                Ok(self.stored[position].as_ref().expect("globals run before their users").data())
+            }
+            Place::Buffer(buffer) => Err(buffer),
+        };
+        for launch in self.routine.launches.iter().filter(|launch| plan.sizes[launch.result] > 0) {
+            let places = launch.operands.iter().copied().chain([Place::Buffer(launch.result)]);
+            let addresses: SmallVec<[_; 8]> = places
+                .map(|it| given(it).map_or_else(|buffer| buffers[buffer].cast_const(), |data| data.as_ptr()))
+                .collect();
+            self.launch(
+                launch,
+                plan,
+                &Arguments { addresses: &addresses, scratch: arena.wrapping_add(plan.buffer_bytes) },
+            )?;
+        }
+
+        let written: SmallVec<[_; 4]> = blocks.into_iter().map(|(buffer, block)| (buffer, block.freeze())).collect();
+        let output = |((place, ty), shape): (&(Place, tenon_ir::Type), &Vec<usize>)| {
+            let data = given(*place)
+                .unwrap_or_else(|buffer| &written[written.partition_point(|(known, _)| *known < buffer)].1);
+            Tensor::from_bytes(ty.dtype, shape.clone(), data.clone())
+        };
+        self.routine.outputs.iter().zip(&plan.output_shapes).map(output).collect()
+    }
+
+    fn launch(&self, launch: &Launch, plan: &Plan, arguments: &Arguments) -> Result<()> {
+        let (compiled, sizes, fault) = (&self.kernels[launch.kernel], &plan.kernels[&launch.kernel], AtomicI64::new(0));
+        self.pool.run(sizes.tasks, sizes.threads, |task, thread| {
+            let Arguments { addresses, scratch } = *{ arguments };
+            let scratch = scratch.wrapping_add(thread * plan.scratch_bytes);
+            // SAFETY: the plan gave each address room for the type that the kernel was compiled for, under the same
+            // bindings as the parameters, and the code stays within those types.
+            let status =
+                unsafe { (compiled.entry)(addresses.as_ptr(), sizes.parameters.as_ptr(), scratch, task as i64) };
+            if status != 0 {
+                fault.fetch_max(status, Ordering::Relaxed);
+            }
+        });
+        let Some(fault) = (fault.into_inner() as usize).checked_sub(1) else { return Ok(()) };
+        let message = &compiled.interface.faults[fault];
+        Err(Error(
+            launch
+                .origin
+                .as_ref()
+                .map_or_else(|| message.clone(), |origin| format!("at or just before node `{origin}`: {message}")),
+        ))
+    }
+}
