@@ -10,11 +10,13 @@ mod matrix;
 mod memory;
 #[cfg(test)]
 mod tests;
+mod tile;
 
 use fearless_simd::{Level, Simd};
 
 pub use math::Unary;
-pub use matrix::{MAX_ADDENDS, MAX_ROW_LOOPS, Product, RowLoop, Segment};
+pub use matrix::{MAX_ROW_LOOPS, Product, RowLoop};
+pub use tile::{MAX_ADDENDS, Segment};
 
 /// An instruction set that this host can run.
 #[derive(Debug, Clone, Copy)]

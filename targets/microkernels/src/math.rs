@@ -4,7 +4,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::memory::{load, store};
+use crate::memory::{MAX_LANES, copy, load, store};
 
 /// A function that has a strip microkernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,17 +44,15 @@ pub unsafe fn run<S: Simd>(simd: S, function: Unary, source: *const f32, destina
                 #[inline(always)]
                 // SAFETY: each vector lies within the first `count` elements.
                 || unsafe {
-                    let (lanes, mut at) = (S::f32s::LEN, 0);
-                    while at + lanes <= count {
-                        store::<S>($function(simd, load(simd, source.add(at), lanes)), destination.add(at), lanes);
-                        at += lanes;
+                    let (lanes, mut rest) = (S::f32s::LEN, [0.0; MAX_LANES]);
+                    let whole = count - count % lanes;
+                    for at in (0..whole).step_by(lanes) {
+                        store::<S>($function(simd, load(simd, source.add(at))), destination.add(at));
                     }
-                    if at < count {
-                        store::<S>(
-                            $function(simd, load(simd, source.add(at), count - at)),
-                            destination.add(at),
-                            count - at,
-                        );
+                    if whole < count {
+                        copy(source.add(whole), rest.as_mut_ptr(), count - whole);
+                        store::<S>($function(simd, load(simd, rest.as_ptr())), rest.as_mut_ptr());
+                        copy(rest.as_ptr(), destination.add(whole), count - whole);
                     }
                 },
             )
@@ -87,7 +85,7 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, coefficients: [f32; 
 /// Two to the power of an integer from -126 to 127, given as that integer plus [`ROUNDER`].
 #[inline(always)]
 fn power_of_two<S: Simd>(rounded: S::f32s) -> S::f32s {
-    S::f32s::from_bits((rounded.to_bits() + 127) << 23)
+    ((rounded.bitcast::<S::u32s>() + 127) << 23).bitcast()
 }
 
 #[inline(always)]

@@ -1,22 +1,23 @@
-//! The matrix tile: `out[row, column] = clamp(sum(left[row, k] * right[k, column]) + addends[row, column])`.
+//! The matrix microkernel: `out[row, column] = clamp(sum(left[row, k] * right[k, column]) + addends[row, column])`.
 //!
 //! Rows are a nest of strided loops and the reduction is a table of strided segments, so a convolution is the same
 //! call as a matrix product. Each result is summed in the order of the table, however the strip is cut up.
 
-use fearless_simd::prelude::*;
+use std::mem::MaybeUninit;
+
+use fearless_simd::Simd;
 
 use crate::lanes;
-use crate::memory::{load, store};
+use crate::memory::{MAX_LANES, copy};
+use crate::tile::{MAX_ADDENDS, MAX_VECTORS, ROWS, Run, Segment, Tile};
 
 /// The most loops that the rows may form.
 pub const MAX_ROW_LOOPS: usize = 4;
-/// The most tensors that may be added to the sum.
-pub const MAX_ADDENDS: usize = 2;
 
-/// Rows in a register tile.
-const ROWS: usize = 6;
-/// The most segments that one pass over the rows takes.
-const BLOCK_SEGMENTS: usize = 16;
+/// The most runs that one pass over the rows takes.
+const BLOCK_RUNS: usize = 16;
+/// The most steps in a pass whose part of `right` has to be copied.
+const STAGED_STEPS: usize = 128;
 const CACHE_LINE: usize = 64;
 
 /// A strip of a product. Strides and offsets count elements, columns are contiguous, and nothing need be aligned.
@@ -65,121 +66,160 @@ pub struct RowLoop {
     pub strides: Offsets,
 }
 
-/// An offset into each factor.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[repr(C)]
-pub struct Segment {
-    /// Into the factor that varies with the row.
-    pub left: isize,
-    /// Into the factor that varies with the column.
-    pub right: isize,
-}
-
 type Offsets = [isize; 2 + MAX_ADDENDS];
 
-/// Part of the reduction, for some of the columns.
-struct Block {
-    runs: [(Segment, usize); BLOCK_SEGMENTS],
-    run_count: usize,
-    steps: usize,
-    first: bool,
-    last: bool,
-    column: usize,
+/// Some columns of a product, at most as many as a register tile has.
+struct Panel<'a> {
+    product: &'a Product,
+    first_column: usize,
     columns: usize,
-    /// Whether `right` can be read in whole vectors.
-    padded: bool,
-}
-
-/// Memory that the next block will probably read, and how far to go in it for each step of this one.
-#[derive(Clone, Copy)]
-struct Lookahead {
-    address: *const u8,
-    pace: usize,
+    rows: usize,
 }
 
 /// # Safety
 /// See [`Product`].
 pub unsafe fn run<S: Simd, const VECTORS: usize>(simd: S, product: &Product) {
     let rows: usize = product.rows.iter().map(|it| it.count).product();
-    let (lanes, mut column) = (lanes(simd), 0);
-    while rows > 0 && column < product.columns {
-        let mut columns = (product.columns - column).min(VECTORS * lanes);
-        let mut padded = column + columns.next_multiple_of(lanes) <= product.readable;
-        if !padded && columns > lanes {
-            (columns, padded) = (columns - columns % lanes, true);
+    let (lanes, mut first_column) = (lanes(simd), 0);
+    while rows > 0 && first_column < product.columns {
+        let mut columns = (product.columns - first_column).min(VECTORS * lanes);
+        let is_padded = |columns: usize| first_column + columns.next_multiple_of(lanes) <= product.readable;
+        if !is_padded(columns) && columns > lanes {
+            columns -= columns % lanes;
         }
-        let runs = Default::default();
-        let mut block = Block { runs, run_count: 0, steps: 0, first: true, last: false, column, columns, padded };
-        let mut cursor = (0, 0);
-        while !block.last {
-            // SAFETY: the table has `segment_count` entries, and the block describes part of the product.
-            unsafe {
-                block.take_runs(product, &mut cursor);
-                block.all_rows::<S, VECTORS>(simd, product, rows);
-            }
-            block.first = false;
-        }
-        column += columns;
+        // SAFETY: the panel is part of the product.
+        unsafe { Panel { product, first_column, columns, rows }.run::<S, VECTORS>(simd, is_padded(columns)) };
+        first_column += columns;
     }
 }
 
-impl Block {
-    /// Takes the next steps from a position (segment, step), joining runs that follow on from each other.
-    unsafe fn take_runs(&mut self, product: &Product, (segment, done): &mut (usize, usize)) {
-        let advance = |from: Segment, steps: usize| Segment {
-            left: from.left.wrapping_add(product.step.left.wrapping_mul(steps as isize)),
-            right: from.right.wrapping_add(product.step.right.wrapping_mul(steps as isize)),
-        };
+impl Panel<'_> {
+    /// Takes the reduction a block at a time. Unless `right` is padded to whole vectors, it is read from a copy.
+    unsafe fn run<S: Simd, const VECTORS: usize>(&self, simd: S, padded: bool) {
+        let product = self.product;
         let total = product.segment_count.saturating_mul(product.steps);
-        let depth = total.div_ceil(total.div_ceil(product.depth).max(1));
-        (self.run_count, self.steps) = (0, 0);
-        while *segment < product.segment_count && self.steps < depth && self.run_count < BLOCK_SEGMENTS {
-            // SAFETY: the position is inside the table.
-            let start = advance(unsafe { *product.segments.add(*segment) }, *done);
-            let steps = (product.steps - *done).min(depth - self.steps);
-            match self.runs[..self.run_count].last_mut() {
-                Some((from, length)) if advance(*from, *length) == start => *length += steps,
-                _ => (self.runs[self.run_count], self.run_count) = ((start, steps), self.run_count + 1),
+        let limit = if padded { product.depth } else { STAGED_STEPS };
+        let (depth, mut cursor) = (total.div_ceil(total.div_ceil(limit).max(1)), (0, 0));
+        let (mut runs, mut staged) = ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
+        loop {
+            let first = cursor == (0, 0);
+            // SAFETY: the table has `segment_count` entries.
+            let runs = unsafe { take_runs(product, &mut cursor, depth, &mut runs) };
+            let (mut right, mut step) = (product.right.wrapping_add(self.first_column), product.step);
+            if !padded {
+                // SAFETY: there are at most `STAGED_STEPS` steps of fewer than `MAX_LANES` columns.
+                unsafe { self.stage(right, runs, staged.as_mut_ptr().cast()) };
+                (right, step.right) = (staged.as_ptr().cast(), MAX_LANES as isize);
             }
-            (self.steps, *done) = (self.steps + steps, *done + steps);
-            if *done == product.steps {
-                (*segment, *done) = (*segment + 1, 0);
+            let last = cursor.0 == product.segment_count || total == 0;
+            // SAFETY: the tile describes part of the product, and `all_rows` fills in its rows.
+            unsafe { self.all_rows::<S, VECTORS>(simd, self.tile(runs, right, step, first, last)) };
+            if last {
+                return;
             }
         }
-        self.last = *segment == product.segment_count || total == 0;
     }
 
-    unsafe fn all_rows<S: Simd, const VECTORS: usize>(&self, simd: S, product: &Product, rows: usize) {
-        let tiles = rows.div_ceil(ROWS);
-        let step_bytes = 4 * product.step.right.unsigned_abs();
-        let next = product
-            .right
-            .wrapping_offset(self.runs[0].0.right)
-            .cast::<u8>()
-            .wrapping_add(self.steps.wrapping_mul(step_bytes));
-        let mut ahead = Lookahead { address: next, pace: step_bytes.div_ceil(tiles).min(2 * CACHE_LINE) };
-        let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
-        for tile_number in 0..tiles {
-            macro_rules! tile {
-                ($($rows:literal)*) => {
-                    // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
-                    match (rows / tiles + usize::from(tile_number < rows % tiles), self.columns.div_ceil(lanes(simd))) {
-                        $(
-                            ($rows, _) if !self.padded => tile::<S, $rows, 1, false>,
-                            ($rows, 1) => tile::<S, $rows, 1, true>,
-                            ($rows, 3) if VECTORS > 2 => tile::<S, $rows, 3, true>,
-                            ($rows, 4) if VECTORS > 2 => tile::<S, $rows, 4, true>,
-                            ($rows, _) => tile::<S, $rows, 2, true>,
-                        )*
-                        _ => unreachable!("a tile has one to six rows"),
-                    }
-                };
+    /// A tile with no rows yet. Only the last block adds the addends and clamps.
+    fn tile<'r>(&self, runs: &'r [Run], right: *const f32, step: Segment, first: bool, last: bool) -> Tile<'r> {
+        let (product, null) = (self.product, std::ptr::null::<f32>());
+        let addend_count = product.addends.iter().take_while(|addend| last && !addend.is_null()).count();
+        let clamp = Some((product.low, product.high)).filter(|&limits| last && limits != (f32::NEG_INFINITY, f32::INFINITY));
+        let (left, out, addends) = ([null; ROWS], [null.cast_mut(); ROWS], [[null; ROWS]; MAX_ADDENDS]);
+        Tile { left, out, addends, addend_count, clamp, right, runs, step, first, ahead: null.cast(), pace: 0 }
+    }
+
+    /// Copies what some runs read of `right` into rows of `MAX_LANES`, and points the runs at the copy.
+    unsafe fn stage(&self, right: *const f32, runs: &mut [Run], staged: *mut f32) {
+        let mut done = 0;
+        for run in runs {
+            for step in 0..run.steps {
+                let source = right.wrapping_offset(advance(run.start, self.product.step, step).right);
+                // SAFETY: by the caller's contract.
+                unsafe {
+                    staged.add((done + step) * MAX_LANES).write_bytes(0, MAX_LANES);
+                    copy(source, staged.add((done + step) * MAX_LANES), self.columns);
+                }
             }
-            // SAFETY: the walk yields each row of the product once.
-            unsafe { tile!(1 2 3 4 5 6)(simd, product, self, &mut walk, ahead) };
-            ahead.address = ahead.address.wrapping_add(ahead.pace * self.steps);
+            (run.start.right, done) = ((done * MAX_LANES) as isize, done + run.steps);
         }
     }
+
+    unsafe fn all_rows<S: Simd, const VECTORS: usize>(&self, simd: S, mut tile: Tile) {
+        let (product, tiles) = (self.product, self.rows.div_ceil(ROWS));
+        let (steps, step_bytes) = (tile.runs.iter().map(|run| run.steps).sum::<usize>(), 4 * tile.step.right.unsigned_abs());
+        // In packed weights the next block follows this one. Each tile fetches its share of it.
+        let block = tile.right.wrapping_offset(tile.runs.first().map_or(0, |run| run.start.right));
+        tile.ahead = block.cast::<u8>().wrapping_add(steps.wrapping_mul(step_bytes));
+        tile.pace = step_bytes.div_ceil(tiles).min(2 * CACHE_LINE);
+        let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
+        let mut spare = (!self.columns.is_multiple_of(lanes(simd))).then(|| [[[0.0; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]; ROWS]);
+        for number in 0..tiles {
+            // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
+            let rows = self.rows / tiles + usize::from(number < self.rows % tiles);
+            for row in 0..rows {
+                let [left, out, addends @ ..] = walk.next();
+                tile.left[row] = product.left.wrapping_offset(left);
+                tile.out[row] = product.out.wrapping_add(self.first_column).wrapping_offset(out);
+                for (which, offset) in addends.into_iter().enumerate() {
+                    tile.addends[which][row] = product.addends[which].wrapping_add(self.first_column).wrapping_offset(offset);
+                }
+            }
+            let vectors = self.columns.div_ceil(lanes(simd));
+            // SAFETY: the walk yields each row once, and a row that ends in part of a vector goes through `spare`.
+            unsafe {
+                match &mut spare {
+                    None => tile.run::<S, VECTORS>(simd, rows, vectors),
+                    Some(spare) => self.through(&mut spare[..rows], &mut tile, |tile| tile.run::<S, VECTORS>(simd, rows, vectors)),
+                }
+            }
+            tile.ahead = tile.ahead.wrapping_add(tile.pace * steps);
+        }
+    }
+
+    /// Runs a tile on copies of its rows of the result and the addends.
+    unsafe fn through(&self, spare: &mut [[[f32; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]], tile: &mut Tile, run: impl FnOnce(&Tile)) {
+        let real = tile.out;
+        // SAFETY: each row of the result and of each addend has `columns` elements.
+        unsafe {
+            for (row, [out, addends @ ..]) in spare.iter_mut().enumerate() {
+                tile.out[row] = out.as_mut_ptr();
+                if !tile.first {
+                    copy(real[row], tile.out[row], self.columns);
+                }
+                for (which, addend) in addends.iter_mut().enumerate().take(tile.addend_count) {
+                    copy(tile.addends[which][row], addend.as_mut_ptr(), self.columns);
+                    tile.addends[which][row] = addend.as_ptr();
+                }
+            }
+            run(tile);
+            (0..spare.len()).for_each(|row| copy(tile.out[row], real[row], self.columns));
+        }
+    }
+}
+
+fn advance(from: Segment, step: Segment, steps: usize) -> Segment {
+    let moved = |start: isize, stride: isize| start.wrapping_add(stride.wrapping_mul(steps as isize));
+    Segment { left: moved(from.left, step.left), right: moved(from.right, step.right) }
+}
+
+/// Takes up to `depth` steps from a position (segment, step), joining runs that follow on from each other.
+unsafe fn take_runs<'r>(product: &Product, (segment, done): &mut (usize, usize), depth: usize, runs: &'r mut [Run]) -> &'r mut [Run] {
+    let (mut count, mut room) = (0, depth);
+    while *segment < product.segment_count && room > 0 && count < runs.len() {
+        // SAFETY: the position is inside the table.
+        let start = advance(unsafe { *product.segments.add(*segment) }, product.step, *done);
+        let steps = (product.steps - *done).min(room);
+        match runs[..count].last_mut() {
+            Some(run) if advance(run.start, product.step, run.steps) == start => run.steps += steps,
+            _ => (runs[count], count) = (Run { start, steps }, count + 1),
+        }
+        (room, *done) = (room - steps, *done + steps);
+        if *done == product.steps {
+            (*segment, *done) = (*segment + 1, 0);
+        }
+    }
+    &mut runs[..count]
 }
 
 /// Visits the rows in order.
@@ -208,116 +248,3 @@ impl RowWalk<'_> {
     }
 }
 
-/// One register tile of `R` rows by `V` vectors.
-#[expect(clippy::needless_range_loop, reason = "indexing by constants is what keeps the sums in registers")]
-unsafe fn tile<S: Simd, const R: usize, const V: usize, const PADDED: bool>(
-    simd: S,
-    product: &Product,
-    block: &Block,
-    walk: &mut RowWalk,
-    mut ahead: Lookahead,
-) {
-    simd.vectorize(
-        #[inline(always)]
-        // SAFETY: every access is to an element of the product, or to padding that `readable` vouches for.
-        || unsafe {
-            let lanes = lanes(simd);
-            let mut rows = [Offsets::default(); R];
-            for r in 0..R {
-                rows[r] = walk.next();
-            }
-            let tail = block.columns - (V - 1) * lanes;
-            let out = product.out.add(block.column);
-            let mut sums = [[S::f32s::splat(simd, 0.0); V]; R];
-            if !block.first {
-                for r in 0..R {
-                    sums[r] = load_row(simd, out.offset(rows[r][1]), tail);
-                }
-            }
-            for &(start, steps) in &block.runs[..block.run_count] {
-                let mut left = [product.left; R];
-                for r in 0..R {
-                    left[r] = product.left.wrapping_offset(rows[r][0]);
-                }
-                let (mut at, mut right) =
-                    (start.left, product.right.wrapping_add(block.column).wrapping_offset(start.right));
-                for _ in 0..steps {
-                    prefetch(ahead.address);
-                    prefetch(ahead.address.wrapping_add(ahead.pace / 2));
-                    ahead.address = ahead.address.wrapping_add(ahead.pace);
-                    let columns: [_; V] = load_row(simd, right, if PADDED { lanes } else { tail });
-                    for r in 0..R {
-                        let factor = S::f32s::splat(simd, left[r].wrapping_offset(at).read_unaligned());
-                        for v in 0..V {
-                            sums[r][v] = factor.mul_add(columns[v], sums[r][v]);
-                        }
-                    }
-                    (at, right) = (at.wrapping_add(product.step.left), right.wrapping_offset(product.step.right));
-                }
-            }
-            for r in 0..R {
-                let mut row = sums[r];
-                if block.last {
-                    finish(simd, product, &mut row, rows[r], block.column, tail);
-                }
-                store_row::<S, V>(row, out.offset(rows[r][1]), tail);
-            }
-        },
-    );
-}
-
-/// Adds the addends to a row of sums, and clamps it. NaN passes through.
-#[inline(always)]
-unsafe fn finish<S: Simd, const V: usize>(
-    simd: S,
-    product: &Product,
-    row: &mut [S::f32s; V],
-    offsets: Offsets,
-    column: usize,
-    tail: usize,
-) {
-    for (addend, offset) in product.addends.iter().zip(&offsets[2..]) {
-        if !addend.is_null() {
-            // SAFETY: the addend has an element for each row and column.
-            let terms: [_; V] = unsafe { load_row(simd, addend.add(column).offset(*offset), tail) };
-            for v in 0..V {
-                row[v] += terms[v];
-            }
-        }
-    }
-    for sum in row {
-        *sum = crate::math::clamp(simd, *sum, product.low, product.high);
-    }
-}
-
-/// Loads `V` vectors, of which the last has `tail` elements.
-#[inline(always)]
-unsafe fn load_row<S: Simd, const V: usize>(simd: S, source: *const f32, tail: usize) -> [S::f32s; V] {
-    let (lanes, mut row) = (lanes(simd), [S::f32s::splat(simd, 0.0); V]);
-    for (v, vector) in row.iter_mut().enumerate() {
-        // SAFETY: the caller vouches for that many elements.
-        *vector = unsafe { load(simd, source.add(v * lanes), if v + 1 < V { lanes } else { tail }) };
-    }
-    row
-}
-
-/// Stores `V` vectors, of which the last has `tail` elements.
-#[inline(always)]
-unsafe fn store_row<S: Simd, const V: usize>(row: [S::f32s; V], destination: *mut f32, tail: usize) {
-    let lanes = S::f32s::LEN;
-    for (v, vector) in row.into_iter().enumerate() {
-        // SAFETY: as for `load_row`.
-        unsafe { store::<S>(vector, destination.add(v * lanes), if v + 1 < V { lanes } else { tail }) };
-    }
-}
-
-#[inline(always)]
-fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch cannot fault, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}
