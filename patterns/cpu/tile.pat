@@ -56,8 +56,11 @@ fn spread(v, axes, budget) = match axes {
   [] => [],
   [..outer, axis] => {
     let n = shape(v)[axis];
-    # Equal tiles, except along rows, where whole vectors matter more.
-    let even = if axis == rank(v) - 1 then round_up(budget, lanes) else min(budget, ceil_div(n, max(1, ceil_div(n, budget))));
-    [..spread(v, outer, max(1, budget // max(1, n))), [axis, max(1, even)]]
+    # Tiles are equal where that can be worked out now. Along a row, whole vectors matter more.
+    let size =
+      if axis == rank(v) - 1 then round_up(budget, lanes)
+      else if is_static(n) and is_static(budget) and n > 0 then ceil_div(n, ceil_div(n, budget))
+      else budget;
+    [..(if outer is [] then [] else spread(v, outer, max(1, budget // max(1, n)))), [axis, max(1, size)]]
   },
 }

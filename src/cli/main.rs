@@ -10,6 +10,10 @@ use clap::Parser;
 
 use arguments::Command;
 
+/// Compiling makes many small allocations, and for a small model they are a fifth of the time to start.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let start = Instant::now();
     let out = &mut std::io::stdout().lock();

@@ -1,5 +1,7 @@
 //! Checked code: every name is a slot or a table position, so running it looks nothing up.
 
+use std::sync::Arc;
+
 use tenon_ir::{DType, Function};
 use tenon_syntax::Span;
 
@@ -11,6 +13,9 @@ pub struct Place {
     pub file: usize,
     pub span: Span,
 }
+
+/// The result of checking: else a message and its place.
+pub type Checked<T> = Result<T, (Place, String)>;
 
 /// An expression.
 #[derive(Debug)]
@@ -35,7 +40,7 @@ pub enum Kind {
     If(Box<[Code; 3]>),
     Match(Box<Code>, Vec<Arm>),
     Block(Vec<Clause>, Box<Code>),
-    Lambda(usize),
+    Lambda(Arc<Lambda>),
     /// A reduction with its combiner, or else a structured op.
     Nest(Option<Function>, Vec<Binder>, Box<Code>),
 }
@@ -153,6 +158,7 @@ pub struct TypePattern {
 }
 
 /// Runs a step of a recursive walk, on a new piece of stack if this one is nearly full.
+#[inline(never)]
 pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(512 << 10, 8 << 20, work)
 }

@@ -37,7 +37,7 @@ pub enum Datum {
 /// A lambda, and the variables around it.
 #[derive(Debug, Clone)]
 pub struct Closure {
-    pub(crate) lambda: usize,
+    pub(crate) lambda: Arc<crate::code::Lambda>,
     pub(crate) frame: Arc<[Datum]>,
 }
 
@@ -225,7 +225,7 @@ impl<T: Into<Datum>> FromIterator<T> for Datum {
 
 impl PartialEq for Closure {
     fn eq(&self, other: &Closure) -> bool {
-        self.lambda == other.lambda && Arc::ptr_eq(&self.frame, &other.frame)
+        Arc::ptr_eq(&self.frame, &other.frame)
     }
 }
 
@@ -233,6 +233,6 @@ impl Eq for Closure {}
 
 impl Hash for Closure {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.lambda.hash(state);
+        self.frame.len().hash(state);
     }
 }

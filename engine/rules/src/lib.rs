@@ -11,6 +11,7 @@ mod driver;
 mod eval;
 mod library;
 mod memory;
+mod names;
 mod session;
 mod stop;
 mod text;

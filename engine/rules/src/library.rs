@@ -1,12 +1,13 @@
 //! Everything that a set of rule files declares, checked and ready to run.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use crate::names::Names;
 use rustc_hash::FxHashMap;
-use tenon_syntax::Source;
-use tenon_syntax::ast::{Arity, Class, Scope};
+use tenon_syntax::ast::{Arity, Class, Declaration, Scope};
+use tenon_syntax::{Source, Stored};
 
-use crate::code::{Body, Clause, Code, Lambda, Pattern, Place, TypePattern};
+use crate::code::{Body, Checked, Clause, Code, Pattern, Place, TypePattern};
 
 /// The declarations of a set of rule files. It never changes once loaded.
 #[derive(Debug, Default)]
@@ -15,11 +16,11 @@ pub struct Library {
     /// Whether each file is a stock one.
     pub(crate) stock: Vec<bool>,
     pub(crate) operators: Vec<Signature>,
-    pub(crate) definitions: Vec<Definition>,
+    pub(crate) definitions: Vec<Lazy<Definition>>,
     pub(crate) functions: Vec<FunctionCode>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) rules: Vec<Rule>,
-    pub(crate) lambdas: Vec<Lambda>,
+    pub(crate) names: Names,
     pub(crate) operator_names: FxHashMap<Arc<str>, usize>,
     /// The versions of each operator that has any, newest first.
     pub(crate) versions: FxHashMap<Arc<str>, Vec<(u32, usize)>>,
@@ -36,6 +37,13 @@ pub struct RuleId(pub(crate) usize);
 /// A parameter of a library.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ParameterId(pub(crate) usize);
+
+/// A declaration's code, which may be checked on first use.
+#[derive(Debug)]
+pub(crate) enum Lazy<T> {
+    Now(Box<T>),
+    Later(Stored<'static>, OnceLock<Box<Checked<T>>>),
+}
 
 /// How an operator is called.
 #[derive(Debug)]
@@ -62,7 +70,8 @@ pub(crate) struct FunctionCode {
     pub name: Arc<str>,
     pub arity: usize,
     pub is_fact: bool,
-    pub body: Body,
+    pub file: usize,
+    pub body: Lazy<Body>,
 }
 
 #[derive(Debug)]
@@ -122,6 +131,22 @@ impl Library {
     /// Every parameter, with its name and the position of its file among those loaded.
     pub fn parameters(&self) -> impl Iterator<Item = (ParameterId, &str, usize)> {
         self.parameters.iter().enumerate().map(|(id, it)| (ParameterId(id), &*it.name, it.default.code.place.file))
+    }
+}
+
+impl<T> Lazy<T> {
+    /// Checks now, unless the declaration is stored.
+    pub fn new(stored: Option<Stored<'static>>, check: impl FnOnce() -> Checked<T>) -> Checked<Lazy<T>> {
+        stored.map_or_else(|| Ok(Lazy::Now(Box::new(check()?))), |stored| Ok(Lazy::Later(stored, OnceLock::new())))
+    }
+
+    pub fn get(&self, check: impl FnOnce(&Declaration<'static>) -> Checked<T>) -> Checked<&T> {
+        match self {
+            Lazy::Now(checked) => Ok(checked),
+            Lazy::Later(stored, once) => {
+                once.get_or_init(|| Box::new(check(&stored.declaration()))).as_ref().as_ref().map_err(Clone::clone)
+            }
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tenon_ir::{Op, Structured, Touch, Value};
+use tenon_ir::{Op, Touch, Value};
 
 use crate::Datum;
 
@@ -42,8 +42,8 @@ pub struct Memory {
     /// Who is asking. With none, nothing is recorded.
     pub asker: Option<Watcher>,
     pub facts: Vec<Fact>,
-    /// The open forms of structured ops.
-    pub opened: FxHashMap<Value, Structured>,
+    /// The loops and open body of structured ops.
+    pub opened: FxHashMap<Value, [Datum; 2]>,
     positions: FxHashMap<Question, usize>,
     watchers: FxHashMap<Touch, Watchers>,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tenon_ir::{Attribute, Contents, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
 
-use crate::code::{Body, Place};
+use crate::code::{Body, Place, with_stack};
 use crate::library::{OperatorId, ParameterId};
 use crate::memory::Memory;
 use crate::stop::{Fault, Outcome, Stop};
@@ -49,6 +49,7 @@ pub struct Session<'l> {
     /// Whether a pattern is an operand's type, in which extents that may be equal are assumed to be.
     pub(crate) assuming: bool,
     pub(crate) next_loop: u64,
+    nesting: usize,
     fuel: u64,
 }
 
@@ -74,6 +75,7 @@ impl<'l> Session<'l> {
             defining: false,
             assuming: false,
             next_loop: Loop::FIRST_FREE,
+            nesting: 0,
             fuel: FUEL,
         }
     }
@@ -156,6 +158,15 @@ impl<'l> Session<'l> {
         result
     }
 
+    /// Runs one level of a recursive walk. Looking at the stack costs more than most levels do, so it is done rarely.
+    #[inline]
+    pub(crate) fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.nesting += 1;
+        let result = if self.nesting.is_multiple_of(32) { with_stack(|| work(self)) } else { work(self) };
+        self.nesting -= 1;
+        result
+    }
+
     pub(crate) fn set(&mut self, slot: usize, value: Datum) {
         self.stack[self.base + slot] = value;
     }
@@ -173,6 +184,7 @@ impl<'l> Session<'l> {
     }
 
     /// Gives a fault its place: the innermost one, except that a user's file is preferred to a stock one.
+    #[cold]
     pub(crate) fn locate(&self, mut stop: Stop, place: Place) -> Stop {
         let is_stock = |place: Place| self.library.stock.get(place.file) == Some(&true);
         if let Stop::Failed(fault) | Stop::Refused(fault) = &mut stop

@@ -58,6 +58,12 @@ impl From<tenon_ir::Error> for Stop {
     }
 }
 
+impl From<(Place, String)> for Stop {
+    fn from((place, message): (Place, String)) -> Stop {
+        Stop::Failed(Box::new(Fault { message, place: Some(place) }))
+    }
+}
+
 impl From<tenon_syntax::Diagnostic> for Error {
     fn from(diagnostic: tenon_syntax::Diagnostic) -> Error {
         Error(diagnostic.to_string())

@@ -11,7 +11,7 @@ use tenon_ir::{
 use tenon_syntax::ast::{self, Expression, Form, Name, SCHEDULED};
 use tenon_syntax::{Source, Span};
 
-use crate::check::{Checker, Names};
+use crate::check::Checker;
 use crate::code::Place;
 use crate::stop::{Outcome, Stop};
 use crate::{Datum, Error, Session, Weights};
@@ -198,12 +198,9 @@ impl<'s> Reader<'_, '_, 's> {
             }
             None => self.names.get(name).cloned(),
         };
-        let (no_names, mut lambdas) = (Names::default(), Vec::new());
-        let mut checker = Checker::new(self.session.library, &no_names, self.file, &mut lambdas);
+        let mut checker = Checker::new(self.session.library, self.file);
         checker.outside = &outside;
-        let body =
-            checker.body(expression).map_err(|(place, message)| self.session.locate(Stop::failed(message), place))?;
-        ensure!(lambdas.is_empty(), "the text IR has no functions");
+        let body = checker.body(expression)?;
         self.session.refuel();
         self.session.run(&body, &[])
     }

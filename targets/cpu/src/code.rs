@@ -58,7 +58,7 @@ impl Code {
         Ok(code)
     }
 
-    /// The Cranelift IR of some kernels, as it is before Cranelift optimises it.
+    /// The Cranelift IR of some kernels.
     pub fn listing(kernels: &[Kernel], isa: &Isa) -> Result<String> {
         let config = target()?.frontend_config();
         let text = |(number, kernel)| Ok(format!("; kernel {number}\n{}\n", emit(kernel, isa, config)?.0.display()));
@@ -86,7 +86,7 @@ fn target() -> Result<OwnedTargetIsa> {
     let mut flags = settings::builder();
     let verify = if cfg!(debug_assertions) { "true" } else { "false" };
     let chosen = [
-        ("opt_level", "speed"),
+        ("opt_level", "none"),
         ("enable_verifier", verify),
         ("unwind_info", "false"),
         ("enable_probestack", "true"),

@@ -29,7 +29,7 @@ pub enum Block {
 
 impl Arena {
     pub fn new(size: usize) -> Result<Arena> {
-        let huge = size >= HUGE_PAGE / 2;
+        let huge = size >= 2 * HUGE_PAGE;
         let reserved = if huge { size.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { size.max(1) };
         let pages = MmapRaw::from(MmapOptions::new().len(reserved).map_anon().map_err(|_| no_memory(size))?);
         #[cfg(target_os = "linux")]

@@ -100,7 +100,8 @@ impl Panel<'_> {
         let total = product.segment_count.saturating_mul(product.steps);
         let limit = if padded { product.depth } else { STAGED_STEPS };
         let (depth, mut cursor) = (total.div_ceil(total.div_ceil(limit).max(1)), (0, 0));
-        let (mut runs, mut staged) = ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
+        let (mut runs, mut staged) =
+            ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
         loop {
             let first = cursor == (0, 0);
             // SAFETY: the table has `segment_count` entries.
@@ -124,7 +125,8 @@ impl Panel<'_> {
     fn tile<'r>(&self, runs: &'r [Run], right: *const f32, step: Segment, first: bool, last: bool) -> Tile<'r> {
         let (product, null) = (self.product, std::ptr::null::<f32>());
         let addend_count = product.addends.iter().take_while(|addend| last && !addend.is_null()).count();
-        let clamp = Some((product.low, product.high)).filter(|&limits| last && limits != (f32::NEG_INFINITY, f32::INFINITY));
+        let clamp =
+            Some((product.low, product.high)).filter(|&limits| last && limits != (f32::NEG_INFINITY, f32::INFINITY));
         let (left, out, addends) = ([null; ROWS], [null.cast_mut(); ROWS], [[null; ROWS]; MAX_ADDENDS]);
         Tile { left, out, addends, addend_count, clamp, right, runs, step, first, ahead: null.cast(), pace: 0 }
     }
@@ -147,30 +149,35 @@ impl Panel<'_> {
 
     unsafe fn all_rows<S: Simd, const VECTORS: usize>(&self, simd: S, mut tile: Tile) {
         let (product, tiles) = (self.product, self.rows.div_ceil(ROWS));
-        let (steps, step_bytes) = (tile.runs.iter().map(|run| run.steps).sum::<usize>(), 4 * tile.step.right.unsigned_abs());
+        let (steps, step_bytes) =
+            (tile.runs.iter().map(|run| run.steps).sum::<usize>(), 4 * tile.step.right.unsigned_abs());
         // In packed weights the next block follows this one. Each tile fetches its share of it.
         let block = tile.right.wrapping_offset(tile.runs.first().map_or(0, |run| run.start.right));
         tile.ahead = block.cast::<u8>().wrapping_add(steps.wrapping_mul(step_bytes));
         tile.pace = step_bytes.div_ceil(tiles).min(2 * CACHE_LINE);
         let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
-        let mut spare = (!self.columns.is_multiple_of(lanes(simd))).then(|| [[[0.0; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]; ROWS]);
+        let mut spare = (!self.columns.is_multiple_of(lanes(simd)))
+            .then(|| [[[0.0; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]; ROWS]);
+        let (share, larger, vectors) = (self.rows / tiles, self.rows % tiles, self.columns.div_ceil(lanes(simd)));
+        let (out, addends) =
+            (product.out.wrapping_add(self.first_column), product.addends.map(|it| it.wrapping_add(self.first_column)));
         for number in 0..tiles {
             // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
-            let rows = self.rows / tiles + usize::from(number < self.rows % tiles);
-            for row in 0..rows {
-                let [left, out, addends @ ..] = walk.next();
-                tile.left[row] = product.left.wrapping_offset(left);
-                tile.out[row] = product.out.wrapping_add(self.first_column).wrapping_offset(out);
-                for (which, offset) in addends.into_iter().enumerate() {
-                    tile.addends[which][row] = product.addends[which].wrapping_add(self.first_column).wrapping_offset(offset);
-                }
+            let rows = share + usize::from(number < larger);
+            for row in 0..rows.min(ROWS) {
+                let offsets = walk.next();
+                tile.left[row] = product.left.wrapping_offset(offsets[0]);
+                tile.out[row] = out.wrapping_offset(offsets[1]);
+                (0..MAX_ADDENDS)
+                    .for_each(|which| tile.addends[which][row] = addends[which].wrapping_offset(offsets[2 + which]));
             }
-            let vectors = self.columns.div_ceil(lanes(simd));
             // SAFETY: the walk yields each row once, and a row that ends in part of a vector goes through `spare`.
             unsafe {
                 match &mut spare {
                     None => tile.run::<S, VECTORS>(simd, rows, vectors),
-                    Some(spare) => self.through(&mut spare[..rows], &mut tile, |tile| tile.run::<S, VECTORS>(simd, rows, vectors)),
+                    Some(spare) => {
+                        self.through(&mut spare[..rows], &mut tile, |tile| tile.run::<S, VECTORS>(simd, rows, vectors))
+                    }
                 }
             }
             tile.ahead = tile.ahead.wrapping_add(tile.pace * steps);
@@ -178,7 +185,12 @@ impl Panel<'_> {
     }
 
     /// Runs a tile on copies of its rows of the result and the addends.
-    unsafe fn through(&self, spare: &mut [[[f32; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]], tile: &mut Tile, run: impl FnOnce(&Tile)) {
+    unsafe fn through(
+        &self,
+        spare: &mut [[[f32; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]],
+        tile: &mut Tile,
+        run: impl FnOnce(&Tile),
+    ) {
         let real = tile.out;
         // SAFETY: each row of the result and of each addend has `columns` elements.
         unsafe {
@@ -204,7 +216,12 @@ fn advance(from: Segment, step: Segment, steps: usize) -> Segment {
 }
 
 /// Takes up to `depth` steps from a position (segment, step), joining runs that follow on from each other.
-unsafe fn take_runs<'r>(product: &Product, (segment, done): &mut (usize, usize), depth: usize, runs: &'r mut [Run]) -> &'r mut [Run] {
+unsafe fn take_runs<'r>(
+    product: &Product,
+    (segment, done): &mut (usize, usize),
+    depth: usize,
+    runs: &'r mut [Run],
+) -> &'r mut [Run] {
     let (mut count, mut room) = (0, depth);
     while *segment < product.segment_count && room > 0 && count < runs.len() {
         // SAFETY: the position is inside the table.
@@ -233,18 +250,26 @@ impl RowWalk<'_> {
     #[inline(always)]
     fn next(&mut self) -> Offsets {
         let current = self.offsets;
-        for (it, position) in self.loops.iter().zip(&mut self.positions).rev() {
-            *position += 1;
-            let trips = if *position < it.count { 1 } else { 1 - it.count as isize };
-            for (offset, stride) in self.offsets.iter_mut().zip(it.strides) {
-                *offset = offset.wrapping_add(stride.wrapping_mul(trips));
-            }
-            if *position < it.count {
-                break;
-            }
-            *position = 0;
+        self.positions[MAX_ROW_LOOPS - 1] += 1;
+        if self.positions[MAX_ROW_LOOPS - 1] < self.loops[MAX_ROW_LOOPS - 1].count {
+            self.offsets =
+                std::array::from_fn(|which| current[which].wrapping_add(self.loops[MAX_ROW_LOOPS - 1].strides[which]));
+        } else {
+            self.offsets = carry(self.loops, &mut self.positions);
         }
         current
     }
 }
 
+/// Starts the innermost loop again, and gives the offsets of that row.
+fn carry(loops: &[RowLoop; MAX_ROW_LOOPS], positions: &mut [usize; MAX_ROW_LOOPS]) -> Offsets {
+    for depth in (1..MAX_ROW_LOOPS).rev() {
+        if positions[depth] == loops[depth].count {
+            (positions[depth], positions[depth - 1]) = (0, positions[depth - 1] + 1);
+        }
+    }
+    let along = |which: usize| {
+        loops.iter().zip(*positions).map(move |(it, position)| it.strides[which].wrapping_mul(position as isize))
+    };
+    std::array::from_fn(|which| along(which).fold(0, isize::wrapping_add))
+}

@@ -83,7 +83,10 @@ impl Tile<'_> {
                 let &Tile { left, step, mut ahead, pace, .. } = self;
                 let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
                 let mut sums = [[zero; V]; R];
-                if !self.first {
+                if self.first {
+                    // Otherwise the stores at the end would wait for these lines.
+                    each!(|r, v| prefetch(self.out[r].add(v * lanes).cast()));
+                } else {
                     each!(|r, v| sums[r][v] = load(simd, self.out[r].add(v * lanes)));
                 }
                 for run in self.runs {
@@ -106,8 +109,7 @@ impl Tile<'_> {
                 if let Some((low, high)) = self.clamp {
                     each!(|r, v| sums[r][v] = clamp(simd, sums[r][v], low, high));
                 }
-                let out = self.out;
-                each!(|r, v| store::<S>(sums[r][v], out[r].add(v * lanes)));
+                each!(|r, v| store::<S>(sums[r][v], self.out[r].add(v * lanes)));
             },
         );
     }

@@ -31,7 +31,9 @@ impl Range {
     }
 
     fn multiply(self, other: Range) -> Range {
-        Range::spanning(self.corners(other).map(|(a, b)| a.saturating_mul(b)))
+        // Products of small bounds cannot overflow, and the check for that is slow.
+        let small = self.is_modest() && other.is_modest();
+        Range::spanning(self.corners(other).map(|(a, b)| if small { a * b } else { a.saturating_mul(b) }))
     }
 
     fn divide(self, divisor: Range) -> Range {
@@ -59,6 +61,9 @@ impl Range {
 
 impl Term {
     pub(super) fn range(&self) -> Range {
+        if let ([atom], 1) = (&self.atoms[..], self.coefficient) {
+            return atom.range();
+        }
         self.atoms.iter().fold(Range::point(self.coefficient), |range, atom| range.multiply(atom.range()))
     }
 }

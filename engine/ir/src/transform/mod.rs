@@ -4,9 +4,11 @@
 //! an error means only that it does not apply. None holds a policy.
 
 mod inline;
+mod schedule;
 mod tile;
 mod wrap;
 
 pub use inline::inline;
-pub use tile::{fuse, tile, with_tiles};
+pub use schedule::{with_schedule, with_tiles};
+pub use tile::{fuse, tile};
 pub use wrap::{clone_into, wrap_dispatch, wrap_global};

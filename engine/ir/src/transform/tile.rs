@@ -30,15 +30,6 @@ pub fn tile(graph: &mut Graph, value: Value, sizes: &[(usize, Expr)]) -> Result<
     Ok(graph.op(op).results[0])
 }
 
-/// The same tiles with other settings.
-pub fn with_tiles(graph: &mut Graph, value: Value, change: impl FnOnce(&mut Tiles)) -> Result<Value> {
-    let Some(OpKind::Tiles(tiles)) = graph.kind(value) else { bail!("expected tiles") };
-    let (mut tiles, operands) = (Tiles::clone(tiles), graph.operands(value).to_vec());
-    change(&mut tiles);
-    let op = graph.region_op(OpKind::Tiles(Arc::new(tiles)), &operands)?;
-    Ok(graph.op(op).results[0])
-}
-
 /// The same tiles, each of which computes for itself the part of `producer` that it reads.
 pub fn fuse(graph: &mut Graph, value: Value, producer: Value) -> Result<Value> {
     let (Some(op), Some(OpKind::Tiles(tiles))) = (graph.defining_op(value), graph.kind(value).cloned()) else {

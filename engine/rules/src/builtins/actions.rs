@@ -1,6 +1,6 @@
 //! The actions. Each gives a new value that equals its first argument, or refuses, which fails the match.
 
-use tenon_ir::{Expr, Graph, OpKind, Schedule, Type, Value, bail, ensure, transform};
+use tenon_ir::{Expr, Graph, OpKind, Schedule, Touch, Type, Value, bail, ensure, transform};
 
 use super::builtins;
 use super::graph::inputs;
@@ -36,7 +36,7 @@ fn act<T>(
     for argument in &arguments[1..] {
         values.extend(argument.tensors()?);
     }
-    values.iter().try_for_each(|&value| inputs(session, value).map(drop))?;
+    values.iter().try_for_each(|&value| session.look_at(Touch::Operands(value)))?;
     action(&mut session.graph, &values).map_err(Stop::refused)
 }
 
@@ -89,8 +89,8 @@ fn unrolling(unroll: &Datum) -> Outcome<u32> {
 }
 
 fn schedule(session: &mut Session, tensor: Value, schedule: Schedule) -> Outcome<Value> {
-    let op = session.open(tensor)?;
-    Ok(session.graph.structured(&op.loops, &op.body, schedule)?)
+    session.look_at(Touch::Operands(tensor))?;
+    transform::with_schedule(&mut session.graph, tensor, schedule).map_err(Stop::refused)
 }
 
 fn microkernel(session: &mut Session, tensor: Value, name: &Datum, settings: &Datum) -> Outcome<Value> {

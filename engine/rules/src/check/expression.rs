@@ -4,13 +4,14 @@ use tenon_ir::{DType, Function, Reduce, suggestion};
 use tenon_syntax::Span;
 use tenon_syntax::ast::{self, Expression, Form, Name, Operator};
 
-use super::Checked;
-use super::names::{Names, Space};
 use crate::builtins;
+use crate::code::Checked;
 use crate::code::{
     Arm, Binary, Binder, Body, Callee, Clause, Code, Gather, Item, Kind, Lambda, Pattern, Place, with_stack,
 };
+use crate::names::{Entry, Space};
 use crate::{Datum, Library};
+use std::sync::Arc;
 
 /// The comprehensions that stop early, by the name that they are called with.
 const QUANTIFIERS: [(&str, Gather); 3] = [("all", Gather::All), ("any", Gather::Any), ("first", Gather::First)];
@@ -18,9 +19,7 @@ const QUANTIFIERS: [(&str, Gather); 3] = [("all", Gather::All), ("any", Gather::
 /// Checks the code of one declaration.
 pub struct Checker<'a, 's> {
     pub(super) library: &'a Library,
-    names: &'a Names<'s>,
     file: usize,
-    lambdas: &'a mut Vec<Lambda>,
     /// The variables in scope with their slots, innermost last.
     pub(super) locals: Vec<(&'s str, usize)>,
     /// Slots that the other side of a `|` bound, which this side must use too.
@@ -31,17 +30,8 @@ pub struct Checker<'a, 's> {
 }
 
 impl<'a, 's> Checker<'a, 's> {
-    pub fn new(library: &'a Library, names: &'a Names<'s>, file: usize, lambdas: &'a mut Vec<Lambda>) -> Self {
-        Checker {
-            library,
-            names,
-            file,
-            lambdas,
-            locals: Vec::new(),
-            promised: Vec::new(),
-            slots: 0,
-            outside: &|_| None,
-        }
+    pub fn new(library: &'a Library, file: usize) -> Self {
+        Checker { library, file, locals: Vec::new(), promised: Vec::new(), slots: 0, outside: &|_| None }
     }
 
     /// Checks the last expression of a declaration.
@@ -152,9 +142,7 @@ impl<'a, 's> Checker<'a, 's> {
             }
             Form::Block(clauses, value) => Kind::Block(self.clauses(clauses)?, self.boxed(value)?),
             Form::Lambda(name, body) => {
-                let lambda = Lambda { slot: self.bind(name.text), body: self.code(body)? };
-                self.lambdas.push(lambda);
-                Kind::Lambda(self.lambdas.len() - 1)
+                Kind::Lambda(Arc::new(Lambda { slot: self.bind(name.text), body: self.code(body)? }))
             }
             Form::Nest(keyword, binders, body) => {
                 let binders = binders.iter().map(|binder| self.binder(binder)).collect::<Checked<_>>()?;
@@ -164,12 +152,12 @@ impl<'a, 's> Checker<'a, 's> {
     }
 
     pub(super) fn variable(&mut self, name: Name<'s>) -> Checked<Kind> {
-        let parameter = || self.names.find(self.library, self.file, Space::Parameter, name.text);
+        let parameter = || self.library.names.find(&self.library.stock, self.file, Space::Parameter, name.text);
         let found = (self.local(name.text).map(Kind::Local))
             .or_else(|| constant(name.text).or_else(|| (self.outside)(name.text)).map(Kind::Constant))
             .or_else(|| parameter().map(|entry| Kind::Parameter(entry.id)));
         found.ok_or_else(|| {
-            let known = self.locals.iter().map(|(name, _)| *name).chain(self.names.all(Space::Parameter));
+            let known = self.locals.iter().map(|(name, _)| *name).chain(self.library.names.all(Space::Parameter));
             (self.place(name.span), format!("`{}` is not defined{}", name.text, suggestion(name.text, known)))
         })
     }
@@ -273,8 +261,8 @@ impl<'a, 's> Checker<'a, 's> {
     /// What a name calls, unless it is an operator. A variable hides no builtin and nothing of its own file, so an
     /// operand may be called `shape`.
     fn callee(&self, name: &'s str, count: Option<usize>) -> Option<(Callee, usize)> {
-        let declared = self.names.find(self.library, self.file, Space::Function, name);
-        let function = |entry: super::names::Entry| (Callee::Function(entry.id), entry.arity);
+        let declared = self.library.names.find(&self.library.stock, self.file, Space::Function, name);
+        let function = |entry: Entry| (Callee::Function(entry.id), entry.arity);
         let operator = self.library.operator_names.get(name).map(|&id| self.library.operators[id].place.file);
         let scalar = Function::from_name(name).map(|it| (Callee::Scalar(it), it.arity()));
         (declared.filter(|entry| entry.file == self.file).map(function))
@@ -297,7 +285,7 @@ impl<'a, 's> Checker<'a, 's> {
         self.library.stock.get(self.file) == Some(&true)
     }
 
-    pub(super) fn operator(&self, name: Name<'s>, others: impl Iterator<Item = &'s str>) -> Checked<usize> {
+    pub(super) fn operator<'o>(&self, name: Name<'s>, others: impl Iterator<Item = &'o str>) -> Checked<usize> {
         self.library.operator_names.get(name.text).copied().ok_or_else(|| {
             let scalars = Function::ALL.iter().map(|it| it.name());
             let known: Vec<&str> = others.chain(scalars).collect();
@@ -330,7 +318,7 @@ impl<'a, 's> Checker<'a, 's> {
     fn operator_call(&mut self, call: &ast::Call<'s>, items: Vec<Item>, count: Option<usize>) -> Checked<Kind> {
         let id = self.operator(
             call.name,
-            self.names.all(Space::Function).chain(builtins::builtin_names().map(|name| name as &str)),
+            self.library.names.all(Space::Function).chain(builtins::builtin_names().map(|name| name as &str)),
         )?;
         let (signature, span) = (&self.library.operators[id], call.name.span);
         count.map_or(Ok(()), |count| signature.check_count(count)).or_else(|message| self.fail(span, message))?;

@@ -4,19 +4,17 @@
 //! operand unmentioned. A file sees its own names first, then those of users' files if it is one, then the stock ones.
 
 mod expression;
-mod names;
 mod pattern;
 
 use std::sync::Arc;
 
 use tenon_syntax::ast::{self, Arity, Declaration, DeclarationKind};
-use tenon_syntax::{Source, Span};
+use tenon_syntax::{Source, Span, Stored};
 
 pub(crate) use expression::Checker;
-pub(crate) use names::Names;
 
-use crate::code::{Body, Place, TypePattern};
-use crate::library::{Definition, FunctionCode, Parameter, Rule, Signature};
+use crate::code::{Body, Checked, Place, TypePattern};
+use crate::library::{Definition, FunctionCode, Lazy, Parameter, Rule, Signature};
 use crate::{Error, Library};
 
 /// A rule file to load.
@@ -30,71 +28,86 @@ pub struct File {
     pub stock: bool,
 }
 
-/// A message and its place.
-pub(crate) type Checked<T> = Result<T, (Place, String)>;
-
 impl Library {
     /// Parses and checks a set of files.
+    ///
+    /// The operators and functions of a precompiled file are checked when first used, so that a start costs no more
+    /// for those that a model does not need.
     pub fn load(files: Vec<File>) -> Result<Library, Error> {
-        let parse = |file| match file {
-            &File { precompiled: Some(stored), .. } => Ok(tenon_syntax::precompiled(stored)),
-            File { source, .. } => tenon_syntax::parse_rules(source),
-        };
-        let trees = files.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let mut declarations = Vec::new();
+        for (position, file) in files.iter().enumerate() {
+            match file.precompiled.map(tenon_syntax::outlines) {
+                Some(outlines) => {
+                    declarations.extend(outlines.into_iter().map(|(outline, stored)| (position, outline, Some(stored))))
+                }
+                None => declarations
+                    .extend(tenon_syntax::parse_rules(&file.source)?.into_iter().map(|whole| (position, whole, None))),
+            }
+        }
         let mut library = Library { stock: files.iter().map(|file| file.stock).collect(), ..Library::default() };
-        library.check(&trees).map_err(|(place, message)| files[place.file].source.error(place.span, message))?;
+        library.check(&declarations).map_err(|(place, message)| files[place.file].source.error(place.span, message))?;
         library.sources = files.into_iter().map(|file| file.source).collect();
         Ok(library)
     }
 
-    fn check(&mut self, trees: &[Vec<Declaration>]) -> Checked<()> {
-        let all = || trees.iter().enumerate().flat_map(|(file, tree)| tree.iter().map(move |it| (file, it)));
-        let mut names = Names::default();
-        for (file, declaration) in all() {
-            names.declare(self, file, declaration)?;
-            if let Some(signature) = signature(file, declaration)? {
+    /// What an operator means.
+    pub(crate) fn definition(&self, id: usize) -> Checked<&Definition> {
+        self.definitions[id]
+            .get(|declaration| Checker::new(self, self.operators[id].place.file).definition(declaration))
+    }
+
+    /// A function's code.
+    pub(crate) fn function_body(&self, id: usize) -> Checked<&Body> {
+        self.functions[id].body.get(|declaration| Checker::new(self, self.functions[id].file).function(declaration))
+    }
+
+    fn check(&mut self, declarations: &[(usize, Declaration, Option<Stored<'static>>)]) -> Checked<()> {
+        for (file, declaration, _) in declarations {
+            self.names.declare(&self.stock, *file, declaration)?;
+            if let Some(signature) = signature(*file, declaration)? {
                 self.add_operator(signature, declaration)?;
             }
         }
         self.name_versions();
-        let mut lambdas = Vec::new();
-        for (file, declaration) in all() {
-            let mut checker = Checker::new(self, &names, file, &mut lambdas);
-            let (name, body): (Arc<str>, _) = (declaration.name.text.into(), &declaration.body);
+        for &(file, ref declaration, stored) in declarations {
+            let (mut checker, name) = (Checker::new(self, file), declaration.name.text.into());
             match &declaration.kind {
-                DeclarationKind::Operator { operands, attributes, .. } => {
-                    let definition = checker.definition(operands, attributes, body)?;
+                DeclarationKind::Operator { .. } => {
+                    let definition = Lazy::new(stored, || checker.definition(declaration))?;
                     self.definitions.push(definition);
                 }
                 DeclarationKind::Function { parameters, is_fact } => {
-                    checker.bind_all(parameters.iter())?;
-                    let body = checker.body(body)?;
-                    self.functions.push(FunctionCode { name, arity: parameters.len(), is_fact: *is_fact, body });
+                    let body = Lazy::new(stored, || checker.function(declaration))?;
+                    self.functions.push(FunctionCode { name, file, arity: parameters.len(), is_fact: *is_fact, body });
                 }
-                DeclarationKind::Parameter => {
-                    let default = checker.body(body)?;
-                    self.parameters.push(Parameter { name, default });
-                }
-                DeclarationKind::Rule { class, scope, pattern, clauses } => {
-                    let place = checker.place(declaration.name.span);
-                    let (pattern, clauses) = (checker.pattern(pattern)?, checker.clauses(clauses)?);
-                    let Body { code: replacement, slots } = checker.body(body)?;
-                    let roots = self.roots(&pattern);
-                    self.rules.push(Rule {
-                        name,
-                        class: *class,
-                        scope: *scope,
-                        roots,
-                        pattern,
-                        clauses,
-                        replacement,
-                        slots,
-                        place,
-                    });
-                }
+                _ => self.check_whole(file, stored.map(Stored::declaration).as_ref().unwrap_or(declaration))?,
             }
         }
-        self.lambdas = lambdas;
+        Ok(())
+    }
+
+    /// Checks a rule or a parameter.
+    fn check_whole(&mut self, file: usize, declaration: &Declaration) -> Checked<()> {
+        let (mut checker, name) = (Checker::new(self, file), declaration.name.text.into());
+        let DeclarationKind::Rule { class, scope, pattern, clauses } = &declaration.kind else {
+            let default = checker.body(&declaration.body)?;
+            self.parameters.push(Parameter { name, default });
+            return Ok(());
+        };
+        let (place, pattern, clauses) =
+            (checker.place(declaration.name.span), checker.pattern(pattern)?, checker.clauses(clauses)?);
+        let (Body { code: replacement, slots }, roots) = (checker.body(&declaration.body)?, self.roots(&pattern));
+        self.rules.push(Rule {
+            name,
+            class: *class,
+            scope: *scope,
+            roots,
+            pattern,
+            clauses,
+            replacement,
+            slots,
+            place,
+        });
         Ok(())
     }
 
@@ -153,12 +166,18 @@ fn signature(file: usize, declaration: &Declaration) -> Checked<Option<Signature
 }
 
 impl<'s> Checker<'_, 's> {
-    fn definition(
-        &mut self,
-        operands: &[ast::Operand<'s>],
-        attributes: &[ast::Attribute<'s>],
-        body: &ast::Expression<'s>,
-    ) -> Checked<Definition> {
+    fn function(&mut self, declaration: &Declaration<'s>) -> Checked<Body> {
+        let DeclarationKind::Function { parameters, .. } = &declaration.kind else {
+            unreachable!("it was declared as a function")
+        };
+        self.bind_all(parameters.iter())?;
+        self.body(&declaration.body)
+    }
+
+    fn definition(&mut self, declaration: &Declaration<'s>) -> Checked<Definition> {
+        let DeclarationKind::Operator { operands, attributes, .. } = &declaration.kind else {
+            unreachable!("it was declared as an operator")
+        };
         let defaults = attributes
             .iter()
             .map(|it| it.value.as_ref().map(|value| self.body(value)).transpose())
@@ -168,7 +187,7 @@ impl<'s> Checker<'_, 's> {
             .iter()
             .map(|it| it.ty.as_ref().map(|ty| self.type_pattern(ty)).transpose())
             .collect::<Checked<_>>()?;
-        Ok(Definition { types, defaults, body: self.body(body)? })
+        Ok(Definition { types, defaults, body: self.body(&declaration.body)? })
     }
 
     fn type_pattern(&mut self, ty: &ast::Expression<'s>) -> Checked<TypePattern> {

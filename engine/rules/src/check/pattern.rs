@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tenon_ir::Function;
 use tenon_syntax::ast::{self, Expression, Form, Operator};
 
+use super::Checker;
 use super::expression::{combiner, constant, scalar_operator};
-use super::{Checked, Checker};
+use crate::code::Checked;
 use crate::code::{Code, Kind, ListPattern, Pattern, with_stack};
 use crate::{Datum, Library};
 

@@ -45,6 +45,10 @@ impl Session<'_> {
         let is_number =
             |it: &Datum| matches!(it, Datum::Index(_) | Datum::Float(_) | Datum::Scalar(_) | Datum::Bool(_));
         match (left, right) {
+            (Datum::Index(a), Datum::Index(b)) if a == b => Ok(true.into()),
+            (Datum::List(a), Datum::List(b)) if a == b && a.iter().all(|it| matches!(it, Datum::Index(_))) => {
+                Ok(true.into())
+            }
             (Datum::List(left), Datum::List(right)) if left.len() == right.len() => {
                 let pairs =
                     left.iter().zip(right.iter()).map(|(a, b)| self.equal(a, b)).collect::<Outcome<Vec<_>>>()?;

@@ -40,11 +40,12 @@ impl Session<'_> {
 
     fn answer(&mut self, fact: usize) -> Outcome<Datum> {
         let (function, arguments) = self.memory.facts[fact].question.clone();
+        let body = self.library.function_body(function)?;
         self.memory.facts[fact].answer = Answer::Pending;
         let asker = self.memory.asker;
         self.memory.asker = asker.map(|_| Watcher::Fact(fact));
         self.fact_depth += 1;
-        let outcome = self.run(&self.library.functions[function].body, &arguments);
+        let outcome = self.run(body, &arguments);
         self.fact_depth -= 1;
         self.memory.asker = asker;
         self.memory.facts[fact].answer =

@@ -3,11 +3,13 @@
 //! Each step is given what comes `next`, and returns true once that has accepted. If it does not, the step tries its
 //! other ways to match: the other side of a `|`, the other order of commutative operands, the next item of a `for`.
 
+use std::collections::hash_map::Entry;
+
 use smallvec::SmallVec;
-use tenon_ir::{Definition, Function, Loop, Node, Number, OpKind, Scalar, Structured, Touch, Value, ensure};
+use tenon_ir::{Definition, Function, Loop, Node, Number, OpKind, Scalar, Touch, Value, ensure};
 
 use super::operators::spread_operands;
-use crate::code::{Clause, ListPattern, Pattern, with_stack};
+use crate::code::{Clause, ListPattern, Pattern};
 use crate::stop::{Outcome, unless_refused};
 use crate::{Datum, Session};
 
@@ -32,17 +34,25 @@ impl<'l> Session<'l> {
                 }
                 Ok(false)
             }
-            _ => Ok(value.holds().map_err(|error| located(self, error))? && with_stack(|| self.solve(rest, next))?),
+            _ => Ok(value.holds().map_err(|error| located(self, error))?
+                && self.deeper(|session| session.solve(rest, next))?),
         }
     }
 
     pub(crate) fn matches(&mut self, pattern: &Pattern, subject: &Datum, next: Next<'_, 'l>) -> Outcome<bool> {
-        with_stack(|| match pattern {
+        match pattern {
             Pattern::Any => next(self),
             Pattern::Bind(slot) => {
                 self.set(*slot, subject.clone());
                 next(self)
             }
+            _ => self.deeper(|session| session.matches_compound(pattern, subject, next)),
+        }
+    }
+
+    fn matches_compound(&mut self, pattern: &Pattern, subject: &Datum, next: Next<'_, 'l>) -> Outcome<bool> {
+        match pattern {
+            Pattern::Any | Pattern::Bind(_) => unreachable!("`matches` takes these"),
             Pattern::Alias(slot, inner) => {
                 self.set(*slot, subject.clone());
                 self.matches(inner, subject, next)
@@ -67,6 +77,9 @@ impl<'l> Session<'l> {
             Pattern::Either(sides) => {
                 Ok(self.matches(&sides[0], subject, next)? || self.matches(&sides[1], subject, next)?)
             }
+            Pattern::List(ListPattern { before, rest: Some(rest), after }) if before.is_empty() && after.is_empty() => {
+                Ok(matches!(subject, Datum::List(_)) && self.matches(rest, subject, next)?)
+            }
             Pattern::List(list) => subject.list().map_or(Ok(false), |items| self.matches_list(list, items, next)),
             Pattern::Operator(id, operands, attributes) => {
                 self.matches_operator(*id, operands, attributes, subject, next)
@@ -86,7 +99,7 @@ impl<'l> Session<'l> {
                 let parts = [read.value().into(), read.indices.iter().cloned().collect(), read.default.clone().into()];
                 self.matches_all(&patterns[..], &parts, next)
             }
-        })
+        }
     }
 
     pub(super) fn matches_all(
@@ -104,15 +117,13 @@ impl<'l> Session<'l> {
         }
     }
 
-    /// The open form of a structured op or a reshape.
-    pub(crate) fn open(&mut self, value: Value) -> Outcome<Structured> {
+    /// The loops and the open body of a structured op or a reshape.
+    pub(crate) fn open(&mut self, value: Value) -> Outcome<&[Datum; 2]> {
         self.look_at(Touch::Operands(value))?;
-        if let Some(opened) = self.memory.opened.get(&value) {
-            return Ok(opened.clone());
-        }
-        let opened = self.graph.open(value)?;
-        self.memory.opened.insert(value, opened.clone());
-        Ok(opened)
+        Ok(match self.memory.opened.entry(value) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.graph.open(value).map(|op| nest(&op.loops, &op.body))?),
+        })
     }
 
     /// Notes that the running code depends on part of the graph.
@@ -126,8 +137,12 @@ impl<'l> Session<'l> {
         let Some(rest) = &list.rest else { return self.matches_all(&list.before, items, next) };
         let Some((before, others)) = items.split_at_checked(list.before.len()) else { return Ok(false) };
         let Some(middle) = others.len().checked_sub(list.after.len()) else { return Ok(false) };
-        self.burn(middle)?;
-        let (middle, after): (Datum, _) = (others[..middle].iter().cloned().collect(), &others[middle..]);
+        let (middle, after) = others.split_at(middle);
+        let middle = if let Pattern::Any = **rest {
+            Datum::None
+        } else {
+            self.burn(middle.len()).map(|()| Datum::List(middle.into()))?
+        };
         self.matches_all(&list.before, before, &mut |session| {
             session.matches(rest, &middle, &mut |session| session.matches_all(&list.after, after, next))
         })
@@ -202,7 +217,6 @@ impl<'l> Session<'l> {
 
     /// The two parts of a cast, a reshape, a reduction or a structured op.
     fn core_parts(&mut self, pattern: &Pattern, subject: &Datum) -> Outcome<Option<[Datum; 2]>> {
-        let nest = |loops: &[Loop], body: &Scalar| [loops.iter().map(Loop::position).collect(), body.clone().into()];
         if let Datum::Scalar(scalar) = subject {
             return Ok(match (pattern, scalar.node()) {
                 (Pattern::Cast(_), Node::Cast(inner)) => Some([inner.clone().into(), scalar.dtype().into()]),
@@ -221,7 +235,7 @@ impl<'l> Session<'l> {
         let Some((kind, operands)) = self.op_called(name, subject)? else { return Ok(None) };
         let value = subject.tensor()?;
         Ok(Some(match kind {
-            OpKind::Structured(_) => self.open(value).map(|op| nest(&op.loops, &op.body))?,
+            OpKind::Structured(_) => self.open(value)?.clone(),
             OpKind::Reshape(ty) => [operands[0].into(), ty.shape.iter().cloned().collect()],
             _ => [operands[0].into(), self.graph.ty(value).dtype.into()],
         }))
@@ -253,4 +267,8 @@ impl<'l> Session<'l> {
             _ => false,
         }
     }
+}
+
+fn nest(loops: &[Loop], body: &Scalar) -> [Datum; 2] {
+    [loops.iter().map(Loop::position).collect(), body.clone().into()]
 }

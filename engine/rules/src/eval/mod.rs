@@ -8,7 +8,7 @@ mod operators;
 use smallvec::SmallVec;
 use tenon_ir::{DType, Expr, Function, Loop, Scalar, Schedule, bail, ensure};
 
-use crate::code::{Binary, Binder, Callee, Clause, Code, Gather, Item, Kind, with_stack};
+use crate::code::{Binary, Binder, Callee, Clause, Code, Gather, Item, Kind};
 use crate::datum::Closure;
 use crate::stop::{Outcome, Stop, unless_refused};
 use crate::{Datum, Session};
@@ -16,15 +16,19 @@ use crate::{Datum, Session};
 type Arguments = SmallVec<[Datum; 4]>;
 
 impl Session<'_> {
+    #[inline]
     pub(crate) fn eval(&mut self, code: &Code) -> Outcome<Datum> {
         match &code.kind {
             Kind::Constant(value) => Ok(value.clone()),
             Kind::Local(slot) => Ok(self.stack[self.base + slot].clone()),
-            kind => self
-                .burn(1)
-                .and_then(|()| with_stack(|| self.compound(kind)))
-                .map_err(|stop| self.locate(stop, code.place)),
+            _ => self.eval_compound(code),
         }
+    }
+
+    fn eval_compound(&mut self, code: &Code) -> Outcome<Datum> {
+        self.burn(1)
+            .and_then(|()| self.deeper(|session| session.compound(&code.kind)))
+            .map_err(|stop| self.locate(stop, code.place))
     }
 
     /// Calls a lambda.
@@ -32,7 +36,6 @@ impl Session<'_> {
         let Datum::Closure(Closure { lambda, frame }) = function else {
             return Err(function.mismatch("a function").into());
         };
-        let lambda = &self.library.lambdas[*lambda];
         self.in_frame(frame.len(), frame, |session| {
             session.set(lambda.slot, argument);
             session.eval(&lambda.body)
@@ -49,10 +52,15 @@ impl Session<'_> {
                 let (base, indices) = (self.eval(base)?, self.items(indices)?);
                 self.subscript(&base, &indices)
             }
-            Kind::Call(callee, items) => {
-                let arguments = self.items(items)?;
-                self.call_callee(*callee, &arguments)
-            }
+            // The commonest calls build no list of arguments.
+            Kind::Call(callee, items) => match &items[..] {
+                [Item { code, spread: false }] => self.eval(code).and_then(|only| self.call_callee(*callee, &[only])),
+                [Item { code: first, spread: false }, Item { code: second, spread: false }] => {
+                    let arguments = [self.eval(first)?, self.eval(second)?];
+                    self.call_callee(*callee, &arguments)
+                }
+                _ => self.items(items).and_then(|arguments| self.call_callee(*callee, &arguments)),
+            },
             Kind::Operator(id, items, attributes) => {
                 let operands = self.items(items)?;
                 let attribute =
@@ -93,7 +101,7 @@ impl Session<'_> {
                 self.eval(value)
             }
             Kind::Lambda(lambda) => {
-                Ok(Datum::Closure(Closure { lambda: *lambda, frame: self.stack[self.base..].into() }))
+                Ok(Datum::Closure(Closure { lambda: lambda.clone(), frame: self.stack[self.base..].into() }))
             }
             Kind::Nest(combiner, binders, body) => self.nest(*combiner, binders, body),
         }
@@ -126,7 +134,7 @@ impl Session<'_> {
             Callee::Cast(dtype) => self.cast(&arguments[0], dtype),
             Callee::Builtin(id) => (crate::builtins::get(id).run)(self, arguments),
             Callee::Function(id) if self.library.functions[id].is_fact && !self.defining => self.fact(id, arguments),
-            Callee::Function(id) => self.run(&self.library.functions[id].body, arguments),
+            Callee::Function(id) => self.run(self.library.function_body(id)?, arguments),
             Callee::Local(slot) => self.invoke(&self.stack[self.base + slot].clone(), arguments[0].clone()),
         }
     }

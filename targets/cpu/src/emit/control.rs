@@ -87,12 +87,15 @@ impl Emitter<'_> {
             let any = self.builder.ins().icmp(IntCC::SignedLessThan, start, end);
             self.builder.ins().brif(any, head, &[start.into()], exit, &[]);
         }
+        let outer = std::mem::replace(&mut self.loops.current, self.builder.current_block());
         self.builder.switch_to_block(head);
+        self.loops.add(head);
         self.scoped(|this| body(this, position))?;
         let next = self.plus(position, step as i64);
         let more = self.builder.ins().icmp(IntCC::SignedLessThan, next, end);
         self.builder.ins().brif(more, head, &[next.into()], exit, &[]);
         self.builder.seal_block(head);
+        self.loops.current = outer;
         self.enter(exit);
         Ok(())
     }
@@ -136,5 +139,6 @@ impl Emitter<'_> {
     fn enter(&mut self, block: ir::Block) {
         self.builder.switch_to_block(block);
         self.builder.seal_block(block);
+        self.loops.add(block);
     }
 }

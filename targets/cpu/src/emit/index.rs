@@ -4,6 +4,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstBuilder, types::I64};
 use tenon_ir::{Atom, Expr, Term};
 
+use super::control::Values;
 use super::{ARGUMENT, Emitter, View};
 use crate::kernel::Parameter;
 
@@ -61,14 +62,27 @@ impl Emitter<'_> {
                 term.atoms.into_iter().partition(|atom| atom.level().is_none());
             let factor =
                 factors.into_iter().fold(Expr::from(term.coefficient), |product, atom| product * Expr::from(atom));
-            let mut value = (factor != Expr::ONE).then(|| self.fixed(factor));
-            for atom in &moving {
-                let atom = self.atom(atom);
-                value = Some(value.map_or(atom, |value| self.builder.ins().imul(atom, value)));
-            }
+            let atoms: Values = moving.iter().map(|atom| self.atom(atom)).collect();
+            let value =
+                atoms.into_iter().reduce(|a, b| self.builder.ins().imul(a, b)).map(|value| self.scaled(value, factor));
             total = total.zip(value).map(|(total, value)| self.builder.ins().iadd(total, value)).or(value);
         }
         total.unwrap_or_else(|| self.integer(0))
+    }
+
+    /// A shift folds into an address, which a multiplication does not.
+    fn scaled(&mut self, value: ir::Value, factor: Expr) -> ir::Value {
+        match factor.as_constant() {
+            Some(1) => value,
+            Some(factor @ 2..) if factor.count_ones() == 1 => {
+                let shift = self.integer(factor.trailing_zeros().into());
+                self.builder.ins().ishl(value, shift)
+            }
+            _ => {
+                let factor = self.fixed(factor);
+                self.builder.ins().imul(value, factor)
+            }
+        }
     }
 
     fn fixed(&mut self, expr: Expr) -> ir::Value {

@@ -1,11 +1,12 @@
 //! Turns a kernel into Cranelift IR.
 //!
 //! This file walks the ops and lays out their buffers. Every operand is dense; only a tile's result is written
-//! through the strides of the whole. Cranelift hoists and shares pure arithmetic, so only loads are hoisted here.
+//! through the strides of the whole. Pure arithmetic is emitted where it is needed, and hoisted afterwards.
 
 mod arithmetic;
 mod calls;
 mod control;
+mod hoist;
 mod index;
 mod runtime;
 mod scalar;
@@ -42,6 +43,7 @@ struct Emitter<'a> {
     config: TargetFrontendConfig,
     isa: &'a Isa,
     interface: Interface,
+    loops: hoist::Loops,
     parameters: ir::Value,
     scratch: ir::Value,
     /// The loops that are open, with their positions.
@@ -72,6 +74,7 @@ pub fn emit(kernel: &Kernel, isa: &Isa, config: TargetFrontendConfig) -> Result<
         config,
         isa,
         interface: Interface::default(),
+        loops: hoist::Loops::default(),
         parameters,
         scratch,
         positions: Vec::new(),
@@ -82,8 +85,9 @@ pub fn emit(kernel: &Kernel, isa: &Isa, config: TargetFrontendConfig) -> Result<
     emitter.kernel(kernel, addresses, task)?;
     let success = emitter.integer(0);
     emitter.builder.ins().return_(&[success]);
-    let Emitter { builder, interface, .. } = emitter;
+    let Emitter { builder, interface, loops, .. } = emitter;
     builder.finalize(config);
+    loops.hoist(&mut function);
     Ok((function, interface))
 }
 

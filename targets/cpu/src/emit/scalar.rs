@@ -10,7 +10,7 @@ use super::arithmetic::machine_type;
 use super::control::Values;
 use super::{DATA, Emitter, vector};
 
-/// How far back a value is looked for. Beyond that it is computed again, and Cranelift shares what is pure.
+/// How far back a value is looked for. Beyond that it is computed again, and hoisting shares what is pure.
 const RECALL: usize = 256;
 
 /// An axis of a read, and how far its index moves from the first element wanted to the last.

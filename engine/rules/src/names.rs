@@ -4,9 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenon_syntax::ast::{Declaration, DeclarationKind};
 
-use super::Checked;
-use crate::Library;
-use crate::code::Place;
+use crate::code::{Checked, Place};
 
 /// A declared name's file and meaning.
 #[derive(Debug, Clone, Copy)]
@@ -26,13 +24,13 @@ pub enum Space {
 }
 
 #[derive(Debug, Default)]
-pub struct Names<'s> {
-    entries: FxHashMap<(Space, &'s str), SmallVec<[Entry; 1]>>,
+pub struct Names {
+    entries: [FxHashMap<Box<str>, SmallVec<[Entry; 1]>>; 3],
     counts: [usize; 3],
 }
 
-impl<'s> Names<'s> {
-    pub fn declare(&mut self, library: &Library, file: usize, declaration: &Declaration<'s>) -> Checked<()> {
+impl Names {
+    pub fn declare(&mut self, stock: &[bool], file: usize, declaration: &Declaration) -> Checked<()> {
         let (name, place) = (declaration.name.text, Place { file, span: declaration.name.span });
         if name.contains('\'') {
             return Err((place, "a version is declared with `since`".into()));
@@ -43,8 +41,8 @@ impl<'s> Names<'s> {
             DeclarationKind::Parameter => (Space::Parameter, 0),
             DeclarationKind::Rule { .. } => (Space::Rule, 0),
         };
-        let entries = self.entries.entry((space, name)).or_default();
-        if entries.iter().any(|other| other.file == file || (library.stock[other.file] && library.stock[file])) {
+        let entries = self.entries[space as usize].entry(name.into()).or_default();
+        if entries.iter().any(|other| other.file == file || (stock[other.file] && stock[file])) {
             return Err((place, format!("`{name}` is already declared")));
         }
         entries.push(Entry { file, id: self.counts[space as usize], arity });
@@ -53,13 +51,13 @@ impl<'s> Names<'s> {
     }
 
     /// What a name means in a file.
-    pub fn find(&self, library: &Library, file: usize, space: Space, name: &'s str) -> Option<Entry> {
-        let is_stock = |file: usize| library.stock.get(file) == Some(&true);
-        let visible = self.entries.get(&(space, name))?.iter().filter(|it| is_stock(it.file) || !is_stock(file));
+    pub fn find(&self, stock: &[bool], file: usize, space: Space, name: &str) -> Option<Entry> {
+        let is_stock = |file: usize| stock.get(file) == Some(&true);
+        let visible = self.entries[space as usize].get(name)?.iter().filter(|it| is_stock(it.file) || !is_stock(file));
         visible.max_by_key(|it| (it.file == file, !is_stock(it.file), it.file)).copied()
     }
 
-    pub fn all(&self, space: Space) -> impl Iterator<Item = &'s str> {
-        self.entries.keys().filter(move |(own, _)| *own == space).map(|(_, name)| *name)
+    pub fn all(&self, space: Space) -> impl Iterator<Item = &str> {
+        self.entries[space as usize].keys().map(|name| &**name)
     }
 }
