@@ -82,6 +82,11 @@ impl Compiler {
         Ok(Compiler { pipeline, target, isa })
     }
 
+    /// Keeps only these steps of the pipeline, in this order.
+    pub fn select_steps(&mut self, names: &[impl AsRef<str>]) -> Result<()> {
+        Ok(self.pipeline.select_steps(names)?)
+    }
+
     /// Types a model, for inputs of every shape that it can be compiled for at once.
     pub fn import(&self, source: &Source) -> Result<Program> {
         match source {

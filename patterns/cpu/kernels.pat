@@ -3,8 +3,15 @@
 # How many steps of a sum the matrix microkernel takes for all rows before it goes on.
 param product_depth = 512
 
-# How many vectors are worked on at once.
+# How many vectors are worked on at once, and the largest body for which they fit the registers.
 param unroll = 4
+param max_unrolled = 10
+
+# A gather is bound by its loads, so more vectors would only make more code.
+fn vectors_for(v, along) =
+  if not any(is_consecutive(read, along) for read in reads(body(v))) then 1
+  else if size(body(v)) > max_unrolled then max(1, unroll // 2)
+  else unroll
 
 # A product that spans several panels of packed weights takes them one by one.
 rule tile_panels: exact in tiles
@@ -36,4 +43,7 @@ rule vectorize_reduction: real in tiles
   => vectorize_reductions(v, unroll)
 
 rule vectorize_elements: exact in tiles
-  v @ (tensor [..] _) if not is_scheduled(v) and dtype(v) == f32 => vectorize(v, unroll)
+  v @ (tensor [..] _)
+  if not is_scheduled(v) and dtype(v) == f32
+  let [.., i] = moving_loops(v)
+  => vectorize(v, vectors_for(v, i))

@@ -19,7 +19,7 @@ fn uses_any(e, loops) = any(uses(e, i) for i in loops)
 rule order_sum: exact
   v @ (tensor [..] _)
   let [left, _] = product(v)
-  for total @ (sum [..k] term) in parts(body(v))
+  for total @ (sum [..k] term) in reductions(body(v))
   let ordered = sort_by(k, j -> axis_along(left, j))
   if not ordered is k
   => with_part(v, total, sum [..ordered] term)

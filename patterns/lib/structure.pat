@@ -12,18 +12,18 @@ fn source(read) = match read { (x[..] ?? _) => x }
 fn indices(read) = match read { (_[..i] ?? _) => i }
 
 # The distinct reads of x in the body of v.
-fn reads_of(v, x) = unique([read for read @ (x[..] ?? _) in reads(body(v))])
+fact reads_of(v, x) = unique([read for read @ (x[..] ?? _) in reads(body(v))])
 
 # The loops of v that have more than one trip.
-fn moving_loops(v) = without(loops(v), [0])
+fact moving_loops(v) = without(loops(v), [0])
 
-# The loops of a reduction; none for any other expression.
-fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _) | (max [..k] _) => k, _ => none }
+# The loops of a reduction.
+fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _) | (max [..k] _) => k }
 
 # The loops of all the reductions in v, outermost first.
-fact inner_loops(v) = [k for e in parts(body(v)) for k in reduction_loops(e) ?? []]
+fact inner_loops(v) = [k for e in reductions(body(v)) for k in reduction_loops(e)]
 
-fn is_map(v) = is_structured(v) and inner_loops(v) is []
+fact is_map(v) = is_structured(v) and inner_loops(v) is []
 fn is_reduction(v) = is_structured(v) and not inner_loops(v) is []
 fact is_costly(v) = any(is_costly_call(e) for e in parts(body(v)))
 
@@ -46,10 +46,10 @@ fact is_view(v) = name(v) in ["tensor", "reshape"] and match body(v) {
 }
 
 # The last axis of a read that depends on a loop; -1 if none does.
-fn axis_along(read, k) = max([-1, ..[axis for [axis, j] in enumerate(indices(read)) if uses(j, k)]])
+fact axis_along(read, k) = max([-1, ..[axis for [axis, j] in enumerate(indices(read)) if uses(j, k)]])
 
 # Whether a read moves to the next element in memory with each trip of a loop.
-fn is_consecutive(read, k) = {
+fact is_consecutive(read, k) = {
   let axis = axis_along(read, k);
   axis >= 0 and prod(drop(shape(source(read)), axis + 1)) is 1
     and not uses(take(indices(read), axis), k)
@@ -72,7 +72,7 @@ fact is_widening(v) = is_map(v) and not inputs(v) is [] and width(dtype(largest_
 # The two reads whose products v sums, if it is a sum of products of f32.
 fact factors(v) =
   if is_reduction(v) and dtype(v) == f32 then
-    first([a, b] for (sum [..] a @ _[..] * b @ _[..]) in parts(body(v)))
+    first([a, b] for (sum [..] a @ _[..] * b @ _[..]) in reductions(body(v)))
   else none
 
 # The factors of a matrix product, a convolution or the like: first the one that is the same in every column.
@@ -83,7 +83,7 @@ fact product(v) = first(
   for [.., column] in [loops(v)]
   if uses(right, column) and not uses(left, column))
 
-fn is_product(v) = product(v) != none
+fact is_product(v) = factors(v) != none and not product(v) is none
 
 # The axes of a product along which both factors vary.
 fn batch_axes(v) = [axis for [axis, i] in enumerate(loops(v)) if all(uses(read, i) for read in factors(v))]
@@ -115,6 +115,3 @@ fn with_part(v, old, new) = {
   let i = loops(v);
   tensor [..i] rewrite(body(v), e -> if e is old then new else none)
 }
-
-# Whether v is so cheap that each dispatch should compute it for itself: a fill or range, a slice, or a widening.
-fact is_clonable(v) = is_map(v) and (inputs(v) is [] or is_slice(v) or is_widening(v))

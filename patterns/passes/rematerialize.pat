@@ -7,7 +7,7 @@ param max_recomputed = 12
 param recompute_costly = false
 
 # The largest body that a consumer may grow to.
-param max_rematerialized = 256
+param max_rematerialized = 96
 
 # The cost rule. A map that is read once, by one consumer, is not computed any more often than before.
 fn is_worth_it(x) =

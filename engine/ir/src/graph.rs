@@ -166,6 +166,9 @@ impl Graph {
 
     /// Whether `new` depends on a live user of `old`, so that replacing `old` would make a cycle.
     pub fn would_cycle(&self, old: Value, new: Value) -> bool {
+        if self.operands(old).contains(&new) {
+            return false;
+        }
         let mut leaves = Vec::new();
         self.postorder(&[new], |value| {
             let value = self.current(value);
@@ -279,9 +282,9 @@ impl Graph {
     }
 
     /// The live ops that read a value, each once, oldest first.
-    pub fn users(&self, value: Value) -> Vec<Op> {
+    pub fn users(&self, value: Value) -> SmallVec<[Op; 4]> {
         let uses = |op: &Op| self.ops[*op].live && self.ops[*op].operands.contains(&value);
-        let mut users: Vec<Op> = self.values[value].users.iter().copied().filter(uses).collect();
+        let mut users: SmallVec<[Op; 4]> = self.values[value].users.iter().copied().filter(uses).collect();
         users.sort_unstable();
         users.dedup();
         users
@@ -326,6 +329,9 @@ impl Graph {
 
     fn enliven(&mut self, value: Value, touched: &mut Vec<Touch>) -> Vec<Op> {
         let asleep = |value: &Value| self.producer(*value).is_some_and(|op| !op.live);
+        if !asleep(&self.current(value)) {
+            return Vec::new();
+        }
         let born = self.postorder(&[value], |value| Some(self.current(value)).filter(asleep));
         for &op in &born {
             self.ops[op].live = true;
@@ -341,7 +347,7 @@ impl Graph {
     }
 
     fn sweep(&mut self, value: Value, touched: &mut Vec<Touch>) {
-        let mut unused = vec![value];
+        let mut unused = SmallVec::<[Value; 8]>::from_elem(value, 1);
         while let Some(value) = unused.pop() {
             let Some(op) = self.defining_op(value).filter(|&op| self.ops[op].live) else { continue };
             if self.ops[op].results.iter().all(|&result| self.use_count(result) == 0) {

@@ -199,6 +199,9 @@ impl Scalar {
 
     /// Rewrites every read, innermost first. `change` returns `None` to keep one.
     pub fn map_reads(&self, change: &mut impl FnMut(DType, &Read) -> Result<Option<Scalar>>) -> Result<Scalar> {
+        if self.size() == 0 {
+            return Ok(self.clone());
+        }
         let mapped = self.map_children(|child| child.map_reads(change))?;
         let changed = if let (Some(_), Some(read)) = (self.as_read(), mapped.as_read()) {
             change(self.dtype(), read)?

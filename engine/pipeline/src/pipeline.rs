@@ -87,8 +87,8 @@ impl Pipeline {
     }
 
     /// Keeps only these steps, in this order.
-    pub fn select_steps(&mut self, names: &[String]) -> Result<(), Error> {
-        self.steps = names.iter().map(|name| self.step(name).cloned()).collect::<Result<_, _>>()?;
+    pub fn select_steps(&mut self, names: &[impl AsRef<str>]) -> Result<(), Error> {
+        self.steps = names.iter().map(|name| self.step(name.as_ref()).cloned()).collect::<Result<_, _>>()?;
         Ok(())
     }
 

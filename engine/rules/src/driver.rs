@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use cranelift_entity::EntitySet;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Graph, Op, OpKind, Program, Region, Touch, Value, bail, ensure};
 use tenon_syntax::ast::Scope;
@@ -141,10 +142,11 @@ impl Driver<'_, '_> {
 
     fn worklist(&mut self, index: &Index) -> Outcome<bool> {
         let mut queue = VecDeque::from(self.session.graph.order());
-        let mut queued: FxHashSet<Op> = queue.iter().copied().collect();
+        let mut queued = EntitySet::new();
+        queued.extend(queue.iter().copied());
         let (limit, mut fired, mut touched) = (REWRITES + REWRITES_PER_OP * queue.len(), Vec::new(), Vec::new());
         while let Some(op) = queue.pop_front() {
-            queued.remove(&op);
+            queued.remove(op);
             self.session.memory.asker = Some(Watcher::Root(op));
             let Some(found) = self.attempt(index, op)? else { continue };
             fired.push(found.rule);

@@ -3,6 +3,7 @@
 //! Every question that a rule or fact asks of the graph is recorded. An edit forgets exactly the facts that relied on
 //! what it touched, and wakes exactly the ops at which a rule may now match.
 
+use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenon_ir::{Op, Touch, Value};
@@ -16,7 +17,7 @@ pub type Question = (usize, SmallVec<[Datum; 2]>);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Watcher {
     Root(Op),
-    Fact(usize),
+    Fact(u32),
 }
 
 #[derive(Debug, Default)]
@@ -45,13 +46,21 @@ pub struct Memory {
     /// The loops and open body of structured ops.
     pub opened: FxHashMap<Value, [Datum; 2]>,
     positions: FxHashMap<Question, usize>,
-    watchers: FxHashMap<Touch, Watchers>,
+    /// For each value, who has seen its operands and who its users.
+    watchers: SecondaryMap<Value, [Watchers; 2]>,
 }
 
 impl Memory {
     pub fn observe(&mut self, seen: Touch) {
         if let Some(asker) = self.asker {
-            add(self.watchers.entry(seen).or_default(), asker);
+            add(self.watchers_of(seen), asker);
+        }
+    }
+
+    fn watchers_of(&mut self, touch: Touch) -> &mut Watchers {
+        match touch {
+            Touch::Operands(value) => &mut self.watchers[value][0],
+            Touch::Users(value) => &mut self.watchers[value][1],
         }
     }
 
@@ -69,17 +78,18 @@ impl Memory {
 
     /// Forgets what an edit has outdated, and reports each op that should be tried again.
     pub fn invalidate(&mut self, touched: &[Touch], mut wake: impl FnMut(Op)) {
-        let mut stale = Vec::new();
+        let mut stale = SmallVec::<[Watcher; 16]>::new();
         for touch in touched {
             if let Touch::Operands(value) = touch {
                 self.opened.remove(value);
             }
-            stale.extend(self.watchers.remove(touch).into_iter().flatten());
+            stale.extend(self.watchers_of(*touch).drain(..));
         }
         while let Some(watcher) = stale.pop() {
             match watcher {
                 Watcher::Root(op) => wake(op),
                 Watcher::Fact(position) => {
+                    let position = position as usize;
                     self.facts[position].answer = Answer::Unknown;
                     stale.extend(self.facts[position].watchers.drain(..));
                 }

@@ -49,6 +49,8 @@ pub struct Session<'l> {
     /// Whether a pattern is an operand's type, in which extents that may be equal are assumed to be.
     pub(crate) assuming: bool,
     pub(crate) next_loop: u64,
+    /// The names of the core ops that rules have asked for, so that asking again allocates nothing.
+    pub(crate) core_names: Vec<Arc<str>>,
     nesting: usize,
     fuel: u64,
 }
@@ -75,6 +77,7 @@ impl<'l> Session<'l> {
             defining: false,
             assuming: false,
             next_loop: Loop::FIRST_FREE,
+            core_names: Vec::new(),
             nesting: 0,
             fuel: FUEL,
         }

@@ -199,6 +199,9 @@ impl Expr {
         if self.level().is_none() {
             return self.clone();
         }
+        if let Some((_, new)) = self.as_loop().and_then(|it| positions.iter().rfind(|(old, _)| old == it)) {
+            return new.clone();
+        }
         self.substitute(&|atom| match atom {
             Atom::Loop(it) => positions.iter().rfind(|(old, _)| old == it).map(|(_, new)| new.clone()),
             _ => None,
@@ -236,7 +239,7 @@ impl Expr {
         terms.retain(|term| term.coefficient != 0);
         let size = terms.iter().flat_map(|term| &term.atoms).map(Atom::size).sum();
         if overflowed || size > MAX_SIZE {
-            return Expr::from_canonical(vec![Term { atoms: smallvec![Atom::Overflow], coefficient: 1 }], 0, 1);
+            return Atom::Overflow.into();
         }
         if terms.is_empty() { Expr::constant(constant) } else { Expr::from_canonical(terms, constant, size) }
     }
@@ -302,7 +305,9 @@ impl Atom {
 
 impl From<Atom> for Expr {
     fn from(atom: Atom) -> Expr {
-        Expr::from_terms(vec![Term { atoms: smallvec![atom], coefficient: 1 }], 0)
+        let atom = if atom.size() > MAX_SIZE { Atom::Overflow } else { atom };
+        let size = atom.size();
+        Expr::from_canonical(vec![Term { atoms: smallvec![atom], coefficient: 1 }], 0, size)
     }
 }
 

@@ -1,11 +1,12 @@
 //! Computing a producer's elements where they are read.
 
-use crate::{Error, Expr, Graph, Read, Result, Scalar, Structured, Value, ensure};
+use crate::{Error, Expr, Graph, Read, Result, Scalar, Schedule, Structured, Value, ensure};
 
 /// The structured op `consumer`, with the body of `producer` in place of each read of it.
 pub fn inline(graph: &mut Graph, consumer: Value, producer: Value) -> Result<Value> {
     ensure!(graph.operands(consumer).contains(&producer), "the consumer does not read the producer");
     let (outer, inner) = (graph.open(consumer)?, graph.open(producer)?);
+    ensure!(!matches!(outer.schedule, Schedule::Microkernel(..)), "a microkernel needs its operands in memory");
     let body = outer.body.map_reads(&mut |_, read| {
         if read.value() != producer {
             return Ok(None);

@@ -1,5 +1,6 @@
 //! Builtins that look at the graph. Each records what it saw, so that an edit there has the rule tried again.
 
+use smallvec::SmallVec;
 use tenon_ir::{Definition, Op, OpKind, Schedule, Touch, Value, bail, ensure};
 
 use super::builtins;
@@ -8,9 +9,9 @@ use crate::{Datum, Session};
 
 builtins! {
     name(session, tensor) => name(session, tensor.tensor()?)?,
-    inputs(session, tensor) => inputs(session, tensor.tensor()?)?.into_iter().collect::<Datum>(),
+    inputs(session, tensor) => inputs(session, tensor.tensor()?)?.iter().copied().collect::<Datum>(),
     results(session, tensor) => results(session, tensor.tensor()?)?,
-    users(session, tensor) => users(session, tensor.tensor()?)?.into_iter().map(|op| session.graph.op(op).results[0]).collect::<Datum>(),
+    users(session, tensor) => users(session, tensor.tensor()?)?.iter().map(|&op| session.graph.op(op).results[0]).collect::<Datum>(),
     use_count(session, tensor) => used(session, tensor.tensor()?).map(|it| session.graph.use_count(it))?,
     is_output(session, tensor) => used(session, tensor.tensor()?).map(|it| session.graph.is_output(it))?,
     upstream(session, tensor, follow) => upstream(session, tensor.tensor()?, follow)?,
@@ -24,17 +25,19 @@ builtins! {
     region(session) => session.region,
 }
 
-fn name(session: &Session, tensor: Value) -> Outcome<Datum> {
+fn name(session: &mut Session, tensor: Value) -> Outcome<Datum> {
     ensure!(!session.defining, "an operator's definition cannot look at the graph around it");
-    Ok(match session.graph.kind(tensor) {
-        Some(OpKind::Named(named)) => Datum::Text(named.name.clone()),
-        other => other.map_or("input", OpKind::name).into(),
-    })
+    let name = match session.graph.kind(tensor) {
+        Some(OpKind::Named(named)) => return Ok(Datum::Text(named.name.clone())),
+        other => other.map_or("input", OpKind::name),
+    };
+    let known = session.core_names.iter().find(|known| ***known == *name).cloned();
+    Ok(Datum::Text(known.unwrap_or_else(|| session.core_names.push_mut(name.into()).clone())))
 }
 
-pub(super) fn inputs(session: &mut Session, tensor: Value) -> Outcome<Vec<Value>> {
+pub(super) fn inputs(session: &mut Session, tensor: Value) -> Outcome<SmallVec<[Value; 4]>> {
     session.look_at(Touch::Operands(tensor))?;
-    Ok(session.graph.operands(tensor).to_vec())
+    Ok(session.graph.operands(tensor).into())
 }
 
 fn results(session: &mut Session, tensor: Value) -> Outcome<Datum> {
@@ -46,7 +49,7 @@ fn used(session: &mut Session, tensor: Value) -> Outcome<Value> {
     session.look_at(Touch::Users(tensor)).map(|()| tensor)
 }
 
-fn users(session: &mut Session, tensor: Value) -> Outcome<Vec<Op>> {
+fn users(session: &mut Session, tensor: Value) -> Outcome<SmallVec<[Op; 4]>> {
     let users = used(session, tensor).map(|it| session.graph.users(it))?;
     session.burn(users.len()).map(|()| users)
 }

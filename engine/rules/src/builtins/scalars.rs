@@ -1,6 +1,6 @@
 //! Builtins for extents, loops and scalar expressions.
 
-use tenon_ir::{Expr, Loop, Number, Scalar, bail, ensure};
+use tenon_ir::{Expr, Loop, Node, Number, Scalar, bail, ensure};
 
 use super::builtins;
 use crate::stop::{Outcome, Stop};
@@ -18,6 +18,7 @@ builtins! {
     size(_, value) => value.scalar(None)?.size() as usize,
     parts(session, value) => parts(session, value, |_| true)?,
     reads(session, value) => parts(session, value, |part| part.as_read().is_some())?,
+    reductions(session, value) => parts(session, value, |part| matches!(part.node(), Node::Reduce(_)))?,
     rewrite(session, value, change) => rewrite(session, &value.scalar(None)?, change)?,
     cast(session, value, dtype) => session.cast(value, dtype.dtype()?)?,
     lowest(_, dtype) => Scalar::from(Number::lowest(dtype.dtype()?)),

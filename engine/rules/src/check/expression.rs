@@ -24,6 +24,8 @@ pub struct Checker<'a, 's> {
     pub(super) locals: Vec<(&'s str, usize)>,
     /// Slots that the other side of a `|` bound, which this side must use too.
     pub(super) promised: Vec<(&'s str, usize)>,
+    /// How many of the locals a pattern hides, if it names them, instead of comparing with them.
+    pub(super) hidden: usize,
     slots: usize,
     /// Gives the meaning of names that the text IR has defined.
     pub outside: &'a dyn Fn(&str) -> Option<Datum>,
@@ -31,7 +33,7 @@ pub struct Checker<'a, 's> {
 
 impl<'a, 's> Checker<'a, 's> {
     pub fn new(library: &'a Library, file: usize) -> Self {
-        Checker { library, file, locals: Vec::new(), promised: Vec::new(), slots: 0, outside: &|_| None }
+        Checker { library, file, locals: Vec::new(), promised: Vec::new(), hidden: 0, slots: 0, outside: &|_| None }
     }
 
     /// Checks the last expression of a declaration.
@@ -78,6 +80,11 @@ impl<'a, 's> Checker<'a, 's> {
     }
 
     pub(super) fn clauses(&mut self, clauses: &[ast::Clause<'s>]) -> Checked<Vec<Clause>> {
+        self.clauses_in(clauses, false)
+    }
+
+    /// In a block nothing may fail to match, so every name in a `let` is a new variable.
+    fn clauses_in(&mut self, clauses: &[ast::Clause<'s>], block: bool) -> Checked<Vec<Clause>> {
         let mut clause = |clause: &ast::Clause<'s>| match clause {
             ast::Clause::If(condition) => Ok(Clause::If(self.code(condition)?)),
             ast::Clause::Require(condition, message) => Ok(Clause::Require(self.code(condition)?, self.code(message)?)),
@@ -86,7 +93,12 @@ impl<'a, 's> Checker<'a, 's> {
                 let pattern = match pattern.form {
                     // A lone name is a new variable, even where it hides another.
                     Form::Name(name) if name != "_" && constant(name).is_none() => Pattern::Bind(self.bind(name)),
-                    _ => self.pattern(pattern)?,
+                    _ => {
+                        let outer = std::mem::replace(&mut self.hidden, if block { self.locals.len() } else { 0 });
+                        let pattern = self.pattern(pattern)?;
+                        self.hidden = outer;
+                        pattern
+                    }
                 };
                 Ok(if matches!(clause, ast::Clause::Let(..)) {
                     Clause::Let(pattern, value)
@@ -120,7 +132,17 @@ impl<'a, 's> Checker<'a, 's> {
             Form::Float(value) => Kind::Constant(Datum::float(*value)),
             Form::Text(text) => Kind::Constant(text.as_str().into()),
             Form::Name(name) => self.variable(Name { text: name, span })?,
-            Form::List(items) => Kind::List(self.items(items)?),
+            Form::List(items) => {
+                let items = self.items(items)?;
+                let constant = |item: &Item| {
+                    if let (Kind::Constant(value), false) = (&item.code.kind, item.spread) {
+                        Some(value.clone())
+                    } else {
+                        None
+                    }
+                };
+                items.iter().map(constant).collect::<Option<Datum>>().map_or(Kind::List(items), Kind::Constant)
+            }
             Form::Spread(_) => return self.fail(span, "`..` spreads a list only among the items of a list or a call"),
             Form::Comprehension(element, clauses) => self.comprehension(Gather::List, element, clauses)?,
             Form::Subscript(base, indices) => {
@@ -140,7 +162,7 @@ impl<'a, 's> Checker<'a, 's> {
             Form::Match(subject, arms) => {
                 Kind::Match(self.boxed(subject)?, arms.iter().map(|arm| self.arm(arm)).collect::<Checked<_>>()?)
             }
-            Form::Block(clauses, value) => Kind::Block(self.clauses(clauses)?, self.boxed(value)?),
+            Form::Block(clauses, value) => Kind::Block(self.clauses_in(clauses, true)?, self.boxed(value)?),
             Form::Lambda(name, body) => {
                 Kind::Lambda(Arc::new(Lambda { slot: self.bind(name.text), body: self.code(body)? }))
             }
@@ -248,7 +270,10 @@ impl<'a, 's> Checker<'a, 's> {
         }
         let items = self.items(&call.arguments)?;
         let count = items.iter().all(|item| !item.spread).then_some(items.len());
-        let Some((callee, arity)) = self.callee(name, count) else { return self.operator_call(call, items, count) };
+        let is_operator = !call.attributes.is_empty() && self.library.operator_names.contains_key(name);
+        let Some((callee, arity)) = self.callee(name, count).filter(|_| !is_operator) else {
+            return self.operator_call(call, items, count);
+        };
         if let Some(attribute) = call.attributes.first() {
             return self.fail(attribute.name.span, format!("`{name}` is not an operator, so it has no attributes"));
         }

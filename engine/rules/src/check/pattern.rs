@@ -20,7 +20,9 @@ impl<'s> Checker<'_, 's> {
         let span = expression.span;
         Ok(match &expression.form {
             Form::Name("_") => Pattern::Any,
-            Form::Name(name) if self.local(name).is_none() && constant(name).is_none() => {
+            Form::Name(name)
+                if self.locals[self.hidden..].iter().all(|(known, _)| known != name) && constant(name).is_none() =>
+            {
                 Pattern::Bind(self.bind(name))
             }
             Form::Name(_) | Form::Integer(_) | Form::Float(_) | Form::Text(_) => Pattern::Same(self.code(expression)?),

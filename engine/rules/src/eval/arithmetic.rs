@@ -9,9 +9,10 @@ use crate::{Datum, Session};
 impl Session<'_> {
     /// Applies a scalar function. On tensors that means the operator of the same name.
     pub(crate) fn apply(&mut self, function: Function, arguments: &[Datum]) -> Outcome<Datum> {
-        if let Some(quick) = quick(function, arguments) {
-            return Ok(quick);
-        }
+        quick(function, arguments).map_or_else(|| self.apply_slowly(function, arguments), Ok)
+    }
+
+    fn apply_slowly(&mut self, function: Function, arguments: &[Datum]) -> Outcome<Datum> {
         if arguments.iter().any(|it| matches!(it, Datum::Tensor(_))) {
             return self.draft_named(self.operator_named(function.name())?, arguments, Vec::new());
         }
@@ -45,6 +46,7 @@ impl Session<'_> {
         let is_number =
             |it: &Datum| matches!(it, Datum::Index(_) | Datum::Float(_) | Datum::Scalar(_) | Datum::Bool(_));
         match (left, right) {
+            (Datum::Bool(a), Datum::Bool(b)) => Ok((a == b).into()),
             (Datum::Index(a), Datum::Index(b)) if a == b => Ok(true.into()),
             (Datum::List(a), Datum::List(b)) if a == b && a.iter().all(|it| matches!(it, Datum::Index(_))) => {
                 Ok(true.into())
@@ -103,6 +105,7 @@ fn bare_float_type(function: Function, arguments: &[Datum]) -> Option<DType> {
 fn quick(function: Function, arguments: &[Datum]) -> Option<Datum> {
     let (a, b) = match arguments {
         [Datum::Bool(truth)] if function == Function::Not => return Some((!truth).into()),
+        [Datum::Index(a)] if function == Function::Neg => return Some((-a).into()),
         [Datum::Index(a), Datum::Index(b)] => (a, b),
         _ => return None,
     };

@@ -43,7 +43,7 @@ impl Session<'_> {
         let body = self.library.function_body(function)?;
         self.memory.facts[fact].answer = Answer::Pending;
         let asker = self.memory.asker;
-        self.memory.asker = asker.map(|_| Watcher::Fact(fact));
+        self.memory.asker = asker.map(|_| Watcher::Fact(fact as u32));
         self.fact_depth += 1;
         let outcome = self.run(body, &arguments);
         self.fact_depth -= 1;

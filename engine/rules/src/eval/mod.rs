@@ -46,7 +46,7 @@ impl Session<'_> {
         match kind {
             Kind::Constant(_) | Kind::Local(_) => unreachable!("`eval` takes these"),
             Kind::Parameter(id) => self.parameter_value(*id),
-            Kind::List(items) => Ok(self.items(items)?.into_iter().collect()),
+            Kind::List(items) => Ok(list(&mut self.items(items)?)),
             Kind::Comprehension(gather, element, clauses) => self.comprehension(*gather, element, clauses),
             Kind::Subscript(base, indices) => {
                 let (base, indices) = (self.eval(base)?, self.items(indices)?);
@@ -173,7 +173,7 @@ impl Session<'_> {
     }
 
     fn comprehension(&mut self, gather: Gather, element: &Code, clauses: &[Clause]) -> Outcome<Datum> {
-        let mut found = Vec::new();
+        let mut found = Arguments::new();
         let stopped = self.solve(clauses, &mut |session| {
             let value = session.eval(element)?;
             match (gather, &value) {
@@ -184,7 +184,7 @@ impl Session<'_> {
             Ok(gather == Gather::First)
         })?;
         match gather {
-            Gather::List => Ok(Datum::List(found.into())),
+            Gather::List => Ok(list(&mut found)),
             Gather::First => Ok(found.pop().unwrap_or_default()),
             _ if stopped => Ok((gather == Gather::Any).into()),
             Gather::All => self.fold(Function::And, true.into(), &found),
@@ -290,4 +290,9 @@ impl Session<'_> {
         self.next_loop += 1;
         Loop { id: self.next_loop, extent }
     }
+}
+
+/// Moves some values into a list, with one allocation.
+fn list(items: &mut [Datum]) -> Datum {
+    items.iter_mut().map(std::mem::take).collect()
 }
