@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench matcher [STEP]`. The comparison needs `iree-opt`, from PyPI's iree-base-compiler, on the path.
 
-#[path = "../tests/support/chains.rs"]
+#[path = "../tests/all/chains.rs"]
 mod chains;
 
 use std::fmt::Write;

@@ -5,9 +5,10 @@ fn is_root(v) = name(v) in ["constant", "global", "literal"] and not has_symbols
 
 fact is_constant(v) = is_root(v) or name(v) != "input" and all(is_constant(x) for x in inputs(v)) and not has_symbols(v)
 
-# The roots that a constant is computed from, largest first. Only the first few are kept, so that the cost stays linear.
+# The data that a constant is computed from, through any globals, largest first.
+# Only the first few are kept, so that the cost stays linear.
 fact roots(v) =
-  if is_root(v) then [v]
+  if is_root(v) and name(v) != "global" then [v]
   else match inputs(v) {
     [x] => roots(x),
     many => {

@@ -21,7 +21,7 @@ fact moving_loops(v) = without(loops(v), [0])
 fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _) | (max [..k] _) => k }
 
 # The loops of all the reductions in v, outermost first.
-fact inner_loops(v) = [k for e in reductions(body(v)) for k in reduction_loops(e)]
+fact inner_loops(v) = unique([k for e in reductions(body(v)) for k in reduction_loops(e)])
 
 fact is_map(v) = is_structured(v) and inner_loops(v) is []
 fn is_reduction(v) = is_structured(v) and not inner_loops(v) is []
@@ -69,10 +69,10 @@ fn largest_input(v) = first(x for x in sort_by(inputs(v), x -> -upper_bound(coun
 fact is_widening(v) = is_map(v) and not inputs(v) is [] and width(dtype(largest_input(v))) < width(dtype(v))
   and not is_costly(v) and not is_lookup(v)
 
-# The two reads whose products v sums, if it is a sum of products of f32.
+# The two reads whose products v sums, if that is its one innermost reduction and it is of f32.
 fact factors(v) =
   if is_reduction(v) and dtype(v) == f32 then
-    first([a, b] for (sum [..] a @ _[..] * b @ _[..]) in reductions(body(v)))
+    match [e for e in reductions(body(v)) if len(reductions(e)) == 1] { [sum [..] a @ _[..] * b @ _[..]] => [a, b], _ => none }
   else none
 
 # The factors of a matrix product, a convolution or the like: first the one that is the same in every column.

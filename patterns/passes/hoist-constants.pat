@@ -14,9 +14,11 @@ fact is_candidate(v) = is_constant(v) and not is_root(v) and not is_cheap(v) and
 # Whether run-time code would need v if every candidate were stored.
 fact is_wanted(v) = is_output(v) or any(not is_constant(u) or not is_candidate(u) and is_wanted(u) for u in users(v))
 
-# The total budget goes to the values that grow in the order that they are computed.
+# The total budget goes to the globals that there are, and then to the values that grow, in the order that they run.
 fact growing() = [v for v in values() if is_candidate(v) and growth(v) > 0 and is_wanted(v)]
-fact spent_before(n) = if n == 0 then 0 else spent_before(n - 1) + (if is_affordable(n - 1) then growth(growing()[n - 1]) else 0)
+fact spent_before(n) =
+  if n == 0 then sum([max(0, growth(v)) for v in values() if name(v) == "global"])
+  else spent_before(n - 1) + (if is_affordable(n - 1) then growth(growing()[n - 1]) else 0)
 fn is_affordable(n) = spent_before(n) + growth(growing()[n]) <= max_total_growth
 
 fact is_storable(v) = is_candidate(v)

@@ -111,7 +111,7 @@ impl Library {
         Ok(())
     }
 
-    /// Registers an operator. A user's file may replace a stock definition of a foreign one, such as `onnx.Relu`.
+    /// Registers an operator. A user's file may replace a stock definition of a foreign one, whose name has a dot.
     fn add_operator(&mut self, signature: Signature, declaration: &Declaration) -> Checked<()> {
         let DeclarationKind::Operator { since, .. } = declaration.kind else { return Ok(()) };
         let (id, name) = (self.operators.len(), signature.name.clone());

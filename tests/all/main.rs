@@ -1,0 +1,16 @@
+//! Tests of the whole product. They are one program, so that it is linked once.
+
+mod chains;
+mod command_line;
+mod docs;
+mod extending;
+mod golden;
+mod language;
+mod minilm;
+mod onnx;
+mod onnx_builder;
+mod passes;
+mod pipelines;
+mod random;
+mod safety;
+mod support;

@@ -1,0 +1,146 @@
+//! Reading ONNX files, and compiling them once for many shapes.
+
+use tenon::{Model, Options, Tensor};
+
+use crate::onnx_builder::Graph;
+use crate::support::{Folder, assert_close, assert_error, both_targets, floats, noise, run};
+
+fn load(bytes: Vec<u8>, options: &Options) -> tenon::Result<Model> {
+    Model::load(Folder::new().write("model.onnx", bytes), options)
+}
+
+#[test]
+fn one_compilation_serves_every_shape() {
+    let graph = || {
+        let graph = Graph::default().input("x", &["batch", "length", "8"]).weight("w", &noise("w", &[8, 8]));
+        let graph = graph.weight("heads", &Tensor::from_slice(&[2], &[2_i64, -1]).unwrap());
+        let nodes = ["p MatMul x w", "s Shape p end=2", "t Concat s heads axis=0", "r Reshape p t", "y Softmax r"];
+        nodes.into_iter().fold(graph, Graph::node).model(15)
+    };
+    let [cpu, reference] = both_targets().map(|options| load(graph(), &options).unwrap());
+    for shape in [[1, 1, 8], [1, 130, 8], [7, 33, 8]] {
+        let x = noise("x", &shape);
+        assert_close(&cpu.run(&[&x]).unwrap(), &reference.run(&[&x]).unwrap());
+    }
+    assert_eq!(cpu.compilations(), 1);
+}
+
+#[test]
+fn a_failed_guard_compiles_a_variant_once() {
+    for options in both_targets() {
+        let model =
+            load(Graph::default().input("a", &["m"]).input("b", &["n"]).node("y Add a b").model(14), &options).unwrap();
+        let (one, two, three) = (floats(&[1], &[10.0]), floats(&[2], &[1.0, 2.0]), floats(&[3], &[1.0, 2.0, 3.0]));
+        assert_eq!(model.run(&[&two, &two]).unwrap(), [floats(&[2], &[2.0, 4.0])]);
+        assert_eq!(model.compilations(), 1);
+        for _ in 0..2 {
+            assert_eq!(model.run(&[&two, &one]).unwrap(), [floats(&[2], &[11.0, 12.0])]);
+        }
+        assert_eq!(model.compilations(), 2);
+        assert_error(model.run(&[&two, &three]), "the shapes [2] and [3] do not broadcast");
+    }
+}
+
+#[test]
+fn each_opset_has_its_own_meaning() {
+    for (opset, share) in [(11, 1.0 / 12.0), (13, 0.25)] {
+        let model =
+            load(Graph::default().input("x", &["2", "3", "4"]).node("y Softmax x").model(opset), &Options::default())
+                .unwrap();
+        assert_close(&model.run(&[&floats(&[2, 3, 4], &[0.0; 24])]).unwrap(), &[floats(&[2, 3, 4], &[share; 24])]);
+    }
+}
+
+#[test]
+fn operators_give_these_values() {
+    let setup = "%v = f32(iota(; size = 5) + 1)\n%image = reshape(%v, [1, 1, 5])\n%ten = f32(iota(; size = 10))";
+    let list = |items: &str| format!("constant(i64, [1], [{items}])");
+    let slice = |bounds: [&str; 3]| {
+        format!("onnx.Slice(%ten, {}, {}, none, {})", list(bounds[0]), list(bounds[1]), list(bounds[2]))
+    };
+    let cases: [(&str, &[f32]); _] = [
+        (&slice(["9", "0", "-3"]), &[9.0, 6.0, 3.0]),
+        (&slice(["-8", "-9223372036854775808", "-1"]), &[2.0, 1.0, 0.0]),
+        (&slice(["-1", "9223372036854775807", "-1"]), &[]),
+        (&slice(["1", "9223372036854775807", "9223372036854775807"]), &[1.0]),
+        ("onnx.Gather(%v, constant(i64, [3], [-1, -3, 0]))", &[5.0, 3.0, 1.0]),
+        ("onnx.MaxPool(%image; kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1)", &[1.0, 3.0, 5.0]),
+        ("onnx.AveragePool(%image; kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1)", &[1.0, 2.5, 4.5]),
+        (
+            "onnx.Conv(%image, constant(f32, [1, 1, 2], [1, 10]); auto_pad = \"SAME_LOWER\")",
+            &[10.0, 21.0, 32.0, 43.0, 54.0],
+        ),
+        ("onnx.LayerNormalization(%v + 40000, 1)[0]", &[-1.41421, -0.70710, 0.0, 0.70710, 1.41421]),
+        ("onnx.MatMul(%v, %v)", &[55.0]),
+        ("f32(onnx.Div(constant(i64, [2], [7, -7]), 2))", &[3.0, -3.0]),
+        ("onnx.Split(%v; output_count = 2)[1]", &[4.0, 5.0]),
+    ];
+    for (value, expected) in cases {
+        for options in both_targets() {
+            let found = run(
+                &format!("{setup}\n%r = {value}\n%y = reshape(%r, [{}])\noutput \"y\" %y", expected.len()),
+                &options,
+                &[],
+            );
+            assert_close(
+                &found.unwrap_or_else(|error| panic!("{value}: {error}")),
+                &[floats(&[expected.len()], expected)],
+            );
+        }
+    }
+}
+
+#[test]
+fn external_data_is_read_from_the_models_folder_only() {
+    let folder = Folder::new();
+    // Large enough to be mapped, and not aligned.
+    let data = [&[0; 3][..], floats(&[2], &[1.0, 2.0]).data(), &[0; 1 << 20]].concat();
+    folder.write("model/weights.bin", &data);
+    let outside = folder.write("weights.bin", &data);
+    let attempt = |location: &str, offset| {
+        let model = Graph::default().external("w", 2, location, offset).node("y Neg w").model(13);
+        Model::load(folder.write("model/model.onnx", model), &Options::default())?.run(&[])
+    };
+    assert_eq!(attempt("weights.bin", 3).unwrap(), [floats(&[2], &[-1.0, -2.0])]);
+    assert_error(attempt("weights.bin", data.len() - 4), "has only");
+    assert_error(attempt("../weights.bin", 3), "outside the model's folder");
+    assert_error(attempt(outside.to_str().unwrap(), 3), "absolute");
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink(&outside, folder.path("model/link.bin")).unwrap();
+        assert_error(attempt("link.bin", 3), "outside the model's folder");
+    }
+}
+
+#[test]
+fn a_bad_file_is_refused_with_the_cause() {
+    let nodes =
+        |nodes: &[&str]| nodes.iter().copied().fold(Graph::default().input("x", &["2", "3"]), Graph::node).model(13);
+    let cases = [
+        (Vec::new(), "empty"),
+        (nodes(&["y Neg x"])[..20].to_vec(), "truncated"),
+        (b"<!DOCTYPE html>".to_vec(), "HTML"),
+        (nodes(&["a Neg y", "y Neg a"]), "cycle"),
+        (nodes(&["y Add x phantom"]), "`phantom`"),
+        (nodes(&["a Twist x", "y Mangle a"]), "onnx.Mangle (opset 13), onnx.Twist (opset 13)"),
+        (nodes(&["y MatMul x x"]), "node `y` (onnx.MatMul): the operand `b` is f32[2, 3]"),
+        (nodes(&["y Softmax x axes=1"]), "did you mean `axis`?"),
+        (nodes(&["y Transpose x perm=0,0"]), "not a permutation"),
+    ];
+    for (bytes, cause) in cases {
+        assert_error(load(bytes, &Options::default()), cause);
+    }
+}
+
+#[test]
+fn inputs_that_do_not_fit_are_refused_by_name() {
+    let graph = Graph::default().input("a", &["batch", "2"]).input("b", &["batch", "2"]).node("y Add a b");
+    let (model, good) = (load(graph.model(14), &Options::default()).unwrap(), noise("a", &[3, 2]));
+    assert_error(model.run(&[&good]), "2 inputs, not 1");
+    assert_error(
+        model.run(&[&good, &noise("b", &[4, 2])]),
+        "input `b` must have the shape f32[$batch, 2] with $batch = 3",
+    );
+    assert_error(model.run(&[&good, &noise("b", &[6])]), "rank");
+    assert_error(model.run(&[&good, &Tensor::from_slice(&[3, 2], &[0_i64; 6]).unwrap()]), "i64");
+}
