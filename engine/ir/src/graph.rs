@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 
-use cranelift_entity::{PrimaryMap, entity_impl};
+use cranelift_entity::{EntitySet, PrimaryMap, entity_impl};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::{Constant, Contents, Loop, OpKind, Tensor, Type, contents};
@@ -177,8 +178,8 @@ impl Graph {
             Some(value).filter(|_| !live)
         });
         // Nearly always the leaves are a few steps above `old`, where they cannot depend on it.
-        let (mut above, mut seen, mut next) = (vec![old], rustc_hash::FxHashSet::default(), 0);
-        let mut unplaced: rustc_hash::FxHashSet<_> = leaves.into_iter().collect();
+        let (mut above, mut seen, mut next) = (vec![old], FxHashSet::default(), 0);
+        let mut unplaced: FxHashSet<_> = leaves.into_iter().collect();
         while !unplaced.is_empty() && next < above.len() {
             for &operand in self.operands(above[next]).iter().filter(|&&operand| seen.insert(operand)) {
                 unplaced.remove(&operand);
@@ -211,16 +212,28 @@ impl Graph {
 
     /// The live ops in the order that they run: depth first from the outputs. Equal graphs give equal orders.
     pub fn order(&self) -> Vec<Op> {
-        self.postorder(&self.outputs, Some)
+        let mut seen = EntitySet::with_capacity(self.ops.len());
+        self.walk_up(&self.outputs, Some, |op| seen.insert(op))
     }
 
     /// The ops that some values depend on, operands first. `follow` says which value, if any, stands for each.
-    pub fn postorder(&self, roots: &[Value], mut follow: impl FnMut(Value) -> Option<Value>) -> Vec<Op> {
-        let (mut order, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
+    pub fn postorder(&self, roots: &[Value], follow: impl FnMut(Value) -> Option<Value>) -> Vec<Op> {
+        // Usually only a few ops of a large graph are reached, so the set is sparse.
+        let mut seen = FxHashSet::default();
+        self.walk_up(roots, follow, |op| seen.insert(op))
+    }
+
+    fn walk_up(
+        &self,
+        roots: &[Value],
+        mut follow: impl FnMut(Value) -> Option<Value>,
+        mut is_new: impl FnMut(Op) -> bool,
+    ) -> Vec<Op> {
+        let mut order = Vec::new();
         let mut stack: Vec<Result<Value, Op>> = roots.iter().rev().copied().map(Ok).collect();
         while let Some(step) = stack.pop() {
             match step.map(|value| follow(value).and_then(|value| self.defining_op(value))) {
-                Ok(Some(op)) if seen.insert(op) => {
+                Ok(Some(op)) if is_new(op) => {
                     stack.push(Err(op));
                     stack.extend(self.ops[op].operands.iter().rev().copied().map(Ok));
                 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attribute, Contents, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
+use tenon_ir::{Attribute, Contents, Expr, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
 
 use crate::code::{Body, Place, with_stack};
 use crate::library::{OperatorId, ParameterId};
@@ -51,6 +51,7 @@ pub struct Session<'l> {
     pub(crate) next_loop: u64,
     /// The names of the core ops that rules have asked for, so that asking again allocates nothing.
     pub(crate) core_names: Vec<Arc<str>>,
+    last_shape: (Arc<[Expr]>, Datum),
     nesting: usize,
     fuel: u64,
 }
@@ -78,6 +79,7 @@ impl<'l> Session<'l> {
             assuming: false,
             next_loop: Loop::FIRST_FREE,
             core_names: Vec::new(),
+            last_shape: (Arc::default(), Datum::List(Arc::default())),
             nesting: 0,
             fuel: FUEL,
         }
@@ -168,6 +170,15 @@ impl<'l> Session<'l> {
         let result = if self.nesting.is_multiple_of(32) { with_stack(|| work(self)) } else { work(self) };
         self.nesting -= 1;
         result
+    }
+
+    /// A value's shape as a list. Rules mostly ask for the same few in a row, so the last is kept.
+    pub(crate) fn shape_of(&mut self, value: Value) -> Datum {
+        let shape = &self.graph.ty(value).shape;
+        if self.last_shape.0 != *shape {
+            self.last_shape = (shape.clone(), shape.iter().cloned().collect());
+        }
+        self.last_shape.1.clone()
     }
 
     pub(crate) fn set(&mut self, slot: usize, value: Datum) {

@@ -26,7 +26,7 @@ builtins! {
 }
 
 fn name(session: &mut Session, tensor: Value) -> Outcome<Datum> {
-    ensure!(!session.defining, "an operator's definition cannot look at the graph around it");
+    session.may_see_graph()?;
     let name = match session.graph.kind(tensor) {
         Some(OpKind::Named(named)) => return Ok(Datum::Text(named.name.clone())),
         other => other.map_or("input", OpKind::name),
@@ -74,6 +74,9 @@ fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     let (Some(rarest), Definition::Result(op, position)) = (rarest, session.graph.definition(tensor)) else {
         return Ok(None);
     };
+    if used(session, rarest).map(|it| session.graph.use_count(it))? == 1 {
+        return Ok(None);
+    }
     let (candidates, graph) = (users(session, rarest)?, &session.graph);
     let same =
         |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;

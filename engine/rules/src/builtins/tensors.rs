@@ -7,7 +7,7 @@ use crate::stop::Outcome;
 use crate::{Datum, Session};
 
 builtins! {
-    shape(session, tensor) => session.graph.ty(tensor.tensor()?).shape.iter().cloned().collect::<Datum>(),
+    shape(session, tensor) => session.shape_of(tensor.tensor()?),
     rank(session, tensor) => session.graph.ty(tensor.tensor()?).rank(),
     dtype(session, value) => dtype(session, value)?,
     contents(session, tensor) => session.graph.contents(tensor.tensor()?).map(|it| it.iter().map(Datum::untyped).collect::<Datum>()),

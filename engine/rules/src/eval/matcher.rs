@@ -3,13 +3,15 @@
 //! Each step is given what comes `next`, and returns true once that has accepted. If it does not, the step tries its
 //! other ways to match: the other side of a `|`, the other order of commutative operands, the next item of a `for`.
 
+use std::array::from_fn;
 use std::collections::hash_map::Entry;
 
 use smallvec::SmallVec;
-use tenon_ir::{Definition, Function, Loop, Node, Number, OpKind, Scalar, Touch, Value, ensure};
+use tenon_ir::{Definition, Function, Loop, Node, Number, OpData, OpKind, Scalar, Touch, Value, ensure};
 
 use super::operators::spread_operands;
 use crate::code::{Clause, ListPattern, Pattern};
+use crate::memory::Watcher;
 use crate::stop::{Outcome, unless_refused};
 use crate::{Datum, Session};
 
@@ -85,9 +87,11 @@ impl<'l> Session<'l> {
                 self.matches_operator(*id, operands, attributes, subject, next)
             }
             Pattern::Function(function, patterns) => match self.function_parts(*function, subject)? {
-                Some(parts) => self.either_order(function.is_commutative(), &parts, &mut |session, parts| {
-                    session.matches_all(patterns, parts, next)
-                }),
+                Some(parts) => {
+                    self.either_order(function.is_commutative(), &parts[..function.arity()], &mut |session, parts| {
+                        session.matches_all(patterns, parts, next)
+                    })
+                }
                 None => Ok(false),
             },
             Pattern::Cast(patterns) | Pattern::Reshape(patterns) | Pattern::Nest(_, patterns) => self
@@ -128,8 +132,17 @@ impl<'l> Session<'l> {
 
     /// Notes that the running code depends on part of the graph.
     pub(crate) fn look_at(&mut self, seen: Touch) -> Outcome<()> {
+        self.may_see_graph()?;
+        // The driver tries an op again whenever its own operands change.
+        let is_own = |value| self.graph.defining_op(value).map(Watcher::Root) == self.memory.asker;
+        if !matches!(seen, Touch::Operands(value) if is_own(value)) {
+            self.memory.observe(seen);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn may_see_graph(&self) -> Outcome<()> {
         ensure!(!self.defining, "an operator's definition cannot look at the graph around it");
-        self.memory.observe(seen);
         Ok(())
     }
 
@@ -157,10 +170,15 @@ impl<'l> Session<'l> {
         next: Next<'_, 'l>,
     ) -> Outcome<bool> {
         let signature = &self.library.operators[id];
-        let Some((OpKind::Named(named), values)) = self.op_called(&signature.name, subject)? else { return Ok(false) };
+        let Some(OpData { kind: OpKind::Named(named), operands: values, .. }) =
+            self.op_called(&signature.name, subject)?
+        else {
+            return Ok(false);
+        };
+        let (parts, named) = (spread_operands(named, values), named.clone());
         let given = |(position, _): &(usize, _)| Datum::from_attribute(&mut self.graph, &named.attributes[*position].1);
         let given: Parts = attributes.iter().map(given).collect();
-        self.either_order(signature.commutative, &spread_operands(&named, &values), &mut |session, parts| {
+        self.either_order(signature.commutative, &parts, &mut |session, parts| {
             session.matches_list(operands, parts, &mut |session| session.matches_attributes(attributes, &given, next))
         })
     }
@@ -188,30 +206,31 @@ impl<'l> Session<'l> {
         }
     }
 
-    /// The kind and operands of the op whose first result is the subject, if the op has this name.
-    fn op_called(&mut self, name: &str, subject: &Datum) -> Outcome<Option<(OpKind, SmallVec<[Value; 4]>)>> {
+    /// The op whose first result is the subject, if it has this name.
+    fn op_called(&mut self, name: &str, subject: &Datum) -> Outcome<Option<&OpData>> {
         let Datum::Tensor(value) = *subject else { return Ok(None) };
+        self.may_see_graph()?;
         // An op's kind never changes, so only a match that goes on to its operands depends on the graph.
-        let Definition::Result(op, 0) = self.graph.definition(value) else { return Ok(None) };
-        if self.graph.op(op).kind.name() != name {
-            ensure!(!self.defining, "an operator's definition cannot look at the graph around it");
-            return Ok(None);
+        match self.graph.definition(value) {
+            Definition::Result(op, 0) if self.graph.op(op).kind.name() == name => {
+                self.look_at(Touch::Operands(value)).map(|()| Some(self.graph.op(op)))
+            }
+            _ => Ok(None),
         }
-        self.look_at(Touch::Operands(value))?;
-        Ok(Some((self.graph.op(op).kind.clone(), self.graph.op(op).operands.clone())))
     }
 
-    fn function_parts(&mut self, function: Function, subject: &Datum) -> Outcome<Option<Parts>> {
+    /// The arguments of a scalar function, or the operands of the operator of its name, in the first places.
+    fn function_parts(&mut self, function: Function, subject: &Datum) -> Outcome<Option<[Datum; 3]>> {
         Ok(match subject {
             Datum::Scalar(scalar) => match scalar.node() {
                 Node::Apply(own, arguments) if *own == function => {
-                    Some(arguments.iter().cloned().map(Datum::from).collect())
+                    Some(from_fn(|place| arguments.get(place).cloned().into()))
                 }
                 _ => None,
             },
             _ => self
                 .op_called(function.name(), subject)?
-                .map(|(_, operands)| operands.into_iter().map(Datum::from).collect()),
+                .map(|op| from_fn(|place| op.operands.get(place).copied().into())),
         })
     }
 
@@ -232,12 +251,14 @@ impl<'l> Session<'l> {
             Pattern::Nest(None, _) => "tensor",
             _ => return Ok(None),
         };
-        let Some((kind, operands)) = self.op_called(name, subject)? else { return Ok(None) };
+        let Some(operand) = self.op_called(name, subject)?.map(|op| op.operands.first().copied()) else {
+            return Ok(None);
+        };
         let value = subject.tensor()?;
-        Ok(Some(match kind {
-            OpKind::Structured(_) => self.open(value)?.clone(),
-            OpKind::Reshape(ty) => [operands[0].into(), ty.shape.iter().cloned().collect()],
-            _ => [operands[0].into(), self.graph.ty(value).dtype.into()],
+        Ok(Some(match pattern {
+            Pattern::Cast(_) => [operand.into(), self.graph.ty(value).dtype.into()],
+            Pattern::Reshape(_) => [operand.into(), self.shape_of(value)],
+            _ => self.open(value)?.clone(),
         }))
     }
 
@@ -248,10 +269,19 @@ impl<'l> Session<'l> {
                 Ok(self.assuming && self.equal(expected, subject).and_then(|equal| self.assume(&equal))?)
             }
             // A literal is rounded to the subject's type, and must then have the same bits.
-            (Datum::Index(_) | Datum::Float(_) | Datum::Bool(_), _) => Ok(self.all_numbers(subject, |found| {
-                let rounded = expected.scalar(Some(found.dtype())).ok().and_then(|it| it.as_number());
-                rounded == Some(found) && (found.dtype().is_float() || Datum::untyped(&found.into()) == *expected)
-            })),
+            (Datum::Float(literal), _) => {
+                Ok(self.all_numbers(subject, |it| it.dtype().is_float() && literal.cast(it.dtype()) == it))
+            }
+            (Datum::Bool(literal), _) => Ok(self.all_numbers(subject, |it| it == Number::from(*literal))),
+            (Datum::Index(literal), _) if let Some(literal) = literal.as_constant() => {
+                Ok(self.all_numbers(subject, |it| {
+                    if it.dtype().is_float() {
+                        Number::integer(it.dtype(), literal.into()) == it
+                    } else {
+                        it.to_i128() == literal.into()
+                    }
+                }))
+            }
             _ => Ok(false),
         }
     }
