@@ -115,7 +115,7 @@ impl Compiler {
 
     /// Runs the pipeline on a program, and reports on each step.
     pub fn optimize(&self, program: &mut Program, options: RunOptions) -> Result<Vec<StepReport>> {
-        Ok(self.pipeline.run(&mut self.session(), program, options)?)
+        Ok(self.pipeline.run(tenon_cpu::check_microkernel, program, options)?)
     }
 
     /// The names of the rules that fired in a step, and how often each did.
@@ -125,7 +125,7 @@ impl Compiler {
 
     /// The Cranelift IR of an optimised program's kernels.
     pub fn cranelift_ir(&self, program: &Program) -> Result<String> {
-        Ok(tenon_cpu::Cpu::new(self.isa, 1)?.listing(program)?)
+        Ok(tenon_cpu::Cpu::new(self.isa, 1).listing(program)?)
     }
 
     pub(crate) fn import_for(&self, model: &OnnxModel, input_types: &[Type]) -> Result<Program> {

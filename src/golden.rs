@@ -130,7 +130,7 @@ impl Header {
         if let Some(difference) = samples::difference(&tenon_reference::run(&after, &inputs)?, &expected, allowed) {
             bail!("the rewritten program gives other numbers: {difference}");
         }
-        let native = tenon_cpu::Cpu::new(expander.isa, 2)?.compile(&after, &|_| {})?.run(&inputs)?;
+        let native = tenon_cpu::Cpu::new(expander.isa, 2).compile(&after, &|_| {})?.run(&inputs)?;
         match samples::difference(&native, &expected, rounding) {
             Some(difference) => bail!("the rewritten program gives other numbers on the CPU: {difference}"),
             None => Ok(()),

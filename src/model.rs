@@ -41,14 +41,15 @@ impl Model {
     /// Compiles a model.
     pub fn new(source: Source, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options)?;
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads)).transpose()?;
-        let program = compiler.import(&source)?;
+        let mut program = compiler.import(&source)?;
         let inputs = match &source {
             Source::Onnx(model) => model.inputs().to_vec(),
             Source::Text(..) => program.input_names.iter().cloned().zip(program.input_types().cloned()).collect(),
         };
-        let general = Variant::new(&compiler, &source, cpu.as_ref(), program)?;
+        compiler.optimize(&mut program, RunOptions::default())?;
+        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
+        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads));
+        let general = Variant::new(&source, cpu.as_ref(), program)?;
         Ok(Model {
             compiler,
             source,
@@ -117,10 +118,11 @@ impl Model {
         let variant = match known.and_then(|position| variants.remove(position)) {
             Some(variant) => variant,
             None => {
-                let program =
+                let mut program =
                     self.compiler.import_for(model, &inputs.iter().map(|input| input.ty()).collect::<Vec<_>>())?;
+                self.compiler.optimize(&mut program, RunOptions::default())?;
                 self.compilations.fetch_add(1, Ordering::Relaxed);
-                Arc::new(Variant::new(&self.compiler, &self.source, self.cpu.as_ref(), program)?)
+                Arc::new(Variant::new(&self.source, self.cpu.as_ref(), program)?)
             }
         };
         variants.push_front(variant.clone());
@@ -131,8 +133,7 @@ impl Model {
 }
 
 impl Variant {
-    fn new(compiler: &Compiler, source: &Source, cpu: Option<&Cpu>, mut program: Program) -> Result<Variant> {
-        compiler.optimize(&mut program, RunOptions::default())?;
+    fn new(source: &Source, cpu: Option<&Cpu>, program: Program) -> Result<Variant> {
         let Some(cpu) = cpu else { return Ok(Variant { program, executable: None }) };
         let release = |weight: &Tensor| {
             if let Source::Onnx(model) = source {

@@ -13,9 +13,8 @@ fn is_sum_plus(e, column, room) = match e {
 
 rule merge_epilogue: exact
   v @ (tensor [.., column] _)
-  if is_map(v)
   for x in inputs(v)
-  if is_product(x) and may_merge(v, x)
+  if is_product(x) and is_map(v) and may_merge(v, x)
   let [_[.., column]] = reads_of(v, x)
   let merged = inline(v, x)
   if ends_in_registers(body(merged), column)

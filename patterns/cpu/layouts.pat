@@ -22,8 +22,9 @@ rule weight_axis_last: exact
 # Any other op walks its main operand in the order that it lies in memory.
 rule follow_layout: exact
   v @ (tensor [..] _)
+  if not is_product(v)
   let [_, .., last] = moving_loops(v)
-  if not is_view(v) and not is_product(v)
+  if not body(v) is _[..]
   let main = first(
     read for read in reads(body(v))
     if not is_constant(source(read)) and all(uses(read, i) for i in moving_loops(v)))

@@ -9,6 +9,9 @@ param max_depth = 12
 # The most tensors that one dispatch may read and write.
 param max_buffers = 16
 
+# An op that runs once, at load, for no more trips than this stays a plain loop: scheduling it would take longer.
+param max_unscheduled = 32768
+
 # The root of the dispatch that v belongs to.
 fact root_of(v) = match users(v) {
   [u, ..others]
@@ -18,7 +21,8 @@ fact root_of(v) = match users(v) {
   _ => v,
 }
 
-fn can_group(v) = is_structured(v) and not is_clonable(v)
+fact can_group(v) = is_structured(v) and is_worth_scheduling(v) and not is_clonable(v)
+fn is_worth_scheduling(v) = region() != "global" or trips(v) > max_unscheduled
 
 fact depth(v) = if root_of(v) == v then 0 else depth_below(v)
 fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
@@ -44,4 +48,4 @@ rule form_dispatch: exact
 
 # Whatever is still outside a dispatch gets its own.
 rule wrap_leftover: exact
-  v @ (tensor [..] _) => dispatch(v, [])
+  v @ (tensor [..] _) if is_worth_scheduling(v) => dispatch(v, [])

@@ -54,4 +54,4 @@ fn broadcast_shape(a, b) =
 fn broadcast_indices(shape, i) = [if n is 1 then 0 else j for [n, j] in zip(shape, drop(i, len(i) - len(shape)))]
 
 # The element of x at these loops, with broadcasting.
-fn at(x, i) = x[..broadcast_indices(shape(x), i)]
+fn at(x, i) = if rank(x) == len(i) and not 1 in shape(x) then x[..i] else x[..broadcast_indices(shape(x), i)]

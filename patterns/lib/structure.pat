@@ -1,8 +1,5 @@
 # Questions about structured ops. They look at index maps and bodies, never at where an op came from.
 
-# The scalar functions that cost far more than an addition.
-fn is_costly_call(e) = e is exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | pow(_, _)
-
 fn is_structured(v) = name(v) == "tensor"
 fn is_index(e) = sort_of(e) == "index"
 fn is_number(e) = sort_of(e) == "scalar" and size(e) == 1 and reads(e) is []
@@ -23,9 +20,12 @@ fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _)
 # The loops of all the reductions in v, outermost first.
 fact inner_loops(v) = unique([k for e in reductions(body(v)) for k in reduction_loops(e)])
 
-fact is_map(v) = is_structured(v) and inner_loops(v) is []
-fn is_reduction(v) = is_structured(v) and not inner_loops(v) is []
-fact is_costly(v) = any(is_costly_call(e) for e in parts(body(v)))
+fact is_map(v) = name(v) == "tensor" and reductions(body(v)) is []
+fn is_reduction(v) = name(v) == "tensor" and not is_map(v)
+
+# Whether v calls a scalar function that costs far more than an addition.
+fact is_costly(v) =
+  any(true for (exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | pow(_, _)) in parts(body(v)))
 
 # How often the innermost part of the body runs.
 fact trips(v) = count(v) * prod([extent(k) for k in inner_loops(v)])
@@ -83,7 +83,7 @@ fact product(v) = first(
   for [.., column] in [loops(v)]
   if uses(right, column) and not uses(left, column))
 
-fact is_product(v) = factors(v) != none and not product(v) is none
+fact is_product(v) = is_reduction(v) and not product(v) is none
 
 # The axes of a product along which both factors vary.
 fn batch_axes(v) = [axis for [axis, i] in enumerate(loops(v)) if all(uses(read, i) for read in factors(v))]

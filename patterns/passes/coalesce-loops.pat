@@ -21,8 +21,8 @@ fn tile_sizes(k) = {
 # A sum becomes serial loops over tiles around a sum within the tile. The order of its terms is kept.
 rule tile_reduction: real in tiles
   v @ (tensor [..] _)
-  if not is_scheduled(v) and is_tiled_op(v)
   let [total @ (sum [..k] term)] = reductions(body(v))
+  if not is_scheduled(v) and is_tiled_op(v)
   let sizes = [if size == 0 then extent(j) else size for [j, size] in zip(k, tile_sizes(k))]
   let counts = [if extent(j) is size then 1 else ceil_div(extent(j), size) for [j, size] in zip(k, sizes)]
   if not prod(counts) is 1 and not prod(sizes) is 1
@@ -34,15 +34,15 @@ rule tile_reduction: real in tiles
 # Loops over tiles that an earlier tiling left directly around others form one nest with them.
 rule join_nest: real in tiles
   v @ (tensor [..] _)
-  if coalesce and not is_scheduled(v) and is_tiled_op(v)
   for outer @ (sum [..s] sum [..t] tile @ (sum [..] _)) in reductions(body(v))
+  if coalesce and not is_scheduled(v) and is_tiled_op(v)
   => with_part(v, outer, sum [..s, ..t] tile)
 
 # Only constant bounds are merged: division by a symbol would hide the ranges that prove the reads safe.
 rule coalesce_reduction: exact in tiles
   v @ (tensor [..] _)
-  if coalesce and not is_scheduled(v) and is_tiled_op(v)
   for outer @ (sum [..t] tile @ (sum [..] _)) in reductions(body(v))
+  if coalesce and not is_scheduled(v) and is_tiled_op(v)
   let counts = [extent(j) for j in t]
   if len(t) > 1 and all(is_static(n) for n in counts) and prod(counts) <= max_trips
   => with_part(v, outer,

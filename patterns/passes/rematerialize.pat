@@ -20,7 +20,7 @@ fn all_can_take(x) = not is_output(x)
 
 rule rematerialize: exact in dispatch
   v @ (tensor [..] _)
-  if not all(count(x) is 1 for x in [v, ..inputs(v)])
   for x in inputs(v)
-  if is_map(x) and not is_lookup(x) and is_worth_it(x) and all_can_take(x)
+  if is_map(x) and is_worth_it(x) and not is_lookup(x) and all_can_take(x)
+  if not all(count(y) is 1 for y in [v, ..inputs(v)])
   => inline(v, x)

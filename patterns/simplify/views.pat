@@ -9,7 +9,8 @@ rule inline_view: exact
 rule fold_known_read: exact
   v @ (tensor [..] _)
   for x in inputs(v)
-  let [element] = unique(contents(x) ?? [])
+  let elements @ [_, ..] = contents(x)
+  let [element] = unique(elements)
   for read @ (x[..i]) in reads_of(v, x)
   if all(is_index(j) and 0 <= j and j < n for [j, n] in zip(i, shape(x)))
   => with_part(v, read, cast(element, dtype(x)))

@@ -10,7 +10,7 @@ use clap::Parser;
 
 use arguments::Command;
 
-/// Compiling makes many small allocations, and for a small model they and their page faults are a third of the start.
+/// Compiling makes many small allocations, and for a small model they are much of the time to start.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -36,23 +36,20 @@ impl Graph {
     }
 
     /// Drafts an op that has a region.
-    pub fn region_op(&mut self, kind: OpKind, operands: &[Value]) -> Result<Op> {
+    pub fn region_op(&mut self, kind: OpKind, operands: &[Value]) -> Op {
         let body = kind.region().expect("the kind has a region");
         let results = match &kind {
-            OpKind::Tiles(tiles) => {
-                tiles.check(&self.tile_loops)?;
-                vec![(tiles.ty.clone(), None)]
-            }
+            OpKind::Tiles(tiles) => vec![(tiles.ty.clone(), None)],
             _ => body.outputs().iter().map(|&output| (body.ty(output).clone(), None)).collect(),
         };
         let origin = body.outputs().iter().find_map(|&output| body.producer(output)?.origin.clone());
         let op = self.draft(kind, operands, results);
         self.attribute_to(op, origin.as_ref());
-        Ok(op)
+        op
     }
 
     /// Drafts an op like `op` around an edited copy of its region, dropping the operands that are no longer read.
-    pub fn with_body(&mut self, op: Op, body: &Graph, operands: &[Value]) -> Result<Op> {
+    pub fn with_body(&mut self, op: Op, body: &Graph, operands: &[Value]) -> Op {
         let (region, captures) = body.seal();
         let operands: Vec<Value> = captures.into_iter().map(|position| operands[position]).collect();
         self.region_op(self.op(op).kind.with_region(region), &operands)
@@ -82,7 +79,7 @@ impl Graph {
 
 impl Tiles {
     /// Checks that the tiles cover the result exactly once, which is what makes writing them in parallel safe.
-    pub(crate) fn check(&self, outer: &[Loop]) -> Result<()> {
+    pub fn check(&self, outer: &[Loop]) -> Result<()> {
         crate::structured::check_shape(&self.ty, outer)?;
         crate::structured::check_index(&self.threads, outer)?;
         for (position, it) in self.loops.iter().enumerate() {

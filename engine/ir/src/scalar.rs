@@ -202,7 +202,8 @@ impl Scalar {
         if self.size() == 0 {
             return Ok(self.clone());
         }
-        let mapped = self.map_children(|child| child.map_reads(change))?;
+        let is_leaf = self.children().all(|child| child.size() == 0);
+        let mapped = if is_leaf { self.clone() } else { self.map_children(|child| child.map_reads(change))? };
         let changed = if let (Some(_), Some(read)) = (self.as_read(), mapped.as_read()) {
             change(self.dtype(), read)?
         } else {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tenon_ir::{Program, bail};
-use tenon_rules::{Firings, Session};
+use tenon_rules::{Firings, Microkernels, Session};
 
 use crate::pipeline::Step;
 use crate::{Error, Pipeline};
@@ -35,12 +35,13 @@ impl Pipeline {
     /// Rewrites a program in place. After an error, the program is of no use.
     pub fn run(
         &self,
-        session: &mut Session,
+        microkernels: Microkernels,
         program: &mut Program,
         options: RunOptions,
     ) -> Result<Vec<StepReport>, Error> {
         options.stop_after.map(|name| self.step(name)).transpose()?;
-        let mut runner = Runner { session, program, options, reports: Vec::new(), stopped: false };
+        let mut runner =
+            Runner { session: self.session(microkernels), program, options, reports: Vec::new(), stopped: false };
         self.steps.iter().try_for_each(|step| runner.step(step))?;
         let reports = runner.reports;
         tenon_ir::verify(program)?;
@@ -49,7 +50,7 @@ impl Pipeline {
 }
 
 struct Runner<'a, 'l> {
-    session: &'a mut Session<'l>,
+    session: Session<'l>,
     program: &'a mut Program,
     options: RunOptions<'a>,
     reports: Vec<StepReport>,

@@ -136,7 +136,7 @@ pub enum Pattern {
     Nest(Option<Function>, Box<[Pattern; 2]>),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct ListPattern {
     pub before: Vec<Pattern>,
     pub rest: Option<Box<Pattern>>,
@@ -157,8 +157,16 @@ pub struct TypePattern {
     pub place: Place,
 }
 
-/// Runs a step of a recursive walk, on a new piece of stack if this one is nearly full.
-#[inline(never)]
-pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(512 << 10, 8 << 20, work)
+/// How many levels of a recursive walk may pass between looks at the stack, which cost more than most levels do.
+const UNCHECKED_LEVELS: usize = 128;
+
+/// Runs one level of a recursive walk, on a new piece of stack if this one is nearly full.
+#[inline]
+pub fn with_stack<T>(level: usize, work: impl FnOnce() -> T) -> T {
+    if level.is_multiple_of(UNCHECKED_LEVELS) { grow(work) } else { work() }
+}
+
+#[cold]
+fn grow<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(1 << 20, 8 << 20, work)
 }

@@ -59,6 +59,8 @@ type Indexes<'l> = [Index<'l>; 3];
 
 impl Session<'_> {
     /// Applies rules to a program. Where several match at one op, the first in the list wins.
+    ///
+    /// Facts are remembered from one call to the next, so a session must rewrite only one program.
     pub fn rewrite(&mut self, program: &mut Program, rules: &[RuleId], mode: Mode) -> Result<Firings, Error> {
         let indexes = [Scope::Graph, Scope::Dispatch, Scope::Tiles].map(|scope| Index::new(self.library, rules, scope));
         self.exchange(program);
@@ -101,19 +103,18 @@ impl Driver<'_, '_> {
             Mode::Worklist => self.worklist(&indexes[scope])?,
             Mode::Snapshot => self.snapshot(&indexes[scope])?,
         };
-        self.session.memory = Memory::default();
         for op in self.session.graph.regions() {
             let kind = self.session.graph.op(op).kind.clone();
             let Some((region, kept)) = self.region(indexes, &kind)? else { continue };
             let graph = &mut self.session.graph;
             let operands: Vec<Value> = kept.iter().map(|&position| graph.op(op).operands[position]).collect();
-            let new = graph.region_op(kind.with_region(region), &operands)?;
+            let new = graph.region_op(kind.with_region(region), &operands);
             for (old, new) in graph.op(op).results.clone().into_iter().zip(graph.op(new).results.clone()) {
                 if graph.use_count(old) > 0 {
                     graph.replace(old, new, &mut Vec::new());
                 }
             }
-            changed = true;
+            (self.session.memory, changed) = (Memory::default(), true);
         }
         Ok(changed)
     }
@@ -134,8 +135,9 @@ impl Driver<'_, '_> {
         }
         let outer = std::mem::replace(&mut self.session.graph, Graph::clone(region));
         let outer_name = std::mem::replace(&mut self.session.region, name);
+        let outer_memory = std::mem::take(&mut self.session.memory);
         let changed = self.graph(indexes, scope);
-        self.session.region = outer_name;
+        (self.session.region, self.session.memory) = (outer_name, outer_memory);
         let body = std::mem::replace(&mut self.session.graph, outer);
         Ok(self.regions.entry(key).or_insert(changed?.then(|| body.seal())).clone())
     }
@@ -170,6 +172,8 @@ impl Driver<'_, '_> {
     }
 
     fn snapshot(&mut self, index: &Index) -> Outcome<bool> {
+        // Nothing changes until the end, and then everything is forgotten, so no one needs to watch.
+        self.session.memory.asker = None;
         let mut found = Vec::new();
         for op in self.session.graph.order() {
             found.extend(self.attempt(index, op)?);
@@ -183,6 +187,7 @@ impl Driver<'_, '_> {
             }
         }
         self.session.graph.settle(replaced);
+        self.session.memory = Memory::default();
         Ok(!found.is_empty())
     }
 

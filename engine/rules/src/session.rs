@@ -163,11 +163,11 @@ impl<'l> Session<'l> {
         result
     }
 
-    /// Runs one level of a recursive walk. Looking at the stack costs more than most levels do, so it is done rarely.
+    /// Runs one level of a recursive walk.
     #[inline]
     pub(crate) fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         self.nesting += 1;
-        let result = if self.nesting.is_multiple_of(32) { with_stack(|| work(self)) } else { work(self) };
+        let result = with_stack(self.nesting, || work(self));
         self.nesting -= 1;
         result
     }

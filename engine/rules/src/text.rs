@@ -159,7 +159,10 @@ impl<'s> Reader<'_, '_, 's> {
     }
 
     fn region_op(&mut self, kind: OpKind, operands: &[Value]) -> Outcome<Vec<Value>> {
-        let op = self.session.graph.region_op(kind, operands)?;
+        if let OpKind::Tiles(tiles) = &kind {
+            tiles.check(&self.session.graph.tile_loops)?;
+        }
+        let op = self.session.graph.region_op(kind, operands);
         Ok(self.session.graph.op(op).results.to_vec())
     }
 

@@ -2,19 +2,23 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use cranelift_codegen::Context;
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, ModuleReloc};
+use cranelift_module::{FuncId, Module, ModuleReloc};
 use tenon_ir::{Error, Result};
 use tenon_microkernels::Isa;
 
 use crate::emit::{emit, signature};
 use crate::kernel::{Entry, Interface, Kernel};
 use crate::pool::Pool;
+
+/// Fewer than this compile in about the time that a thread takes to get going.
+const KERNELS_PER_THREAD: usize = 6;
 
 /// Compiled kernels. Dropping this frees their code.
 pub struct Code {
@@ -29,24 +33,33 @@ pub struct Compiled {
     pub interface: Interface,
 }
 
+/// A kernel's machine code, not yet in executable memory.
+struct Built {
+    bytes: Vec<u8>,
+    relocations: Vec<ModuleReloc>,
+    interface: Interface,
+}
+
 impl Code {
     pub fn compile(kernels: Vec<Kernel>, isa: &Isa, pool: &Pool) -> Result<Code> {
         let target = target()?;
-        let built: Vec<OnceLock<Result<(Context, Interface)>>> = kernels.iter().map(|_| OnceLock::new()).collect();
-        pool.run(kernels.len(), usize::MAX, |number, _| _ = built[number].set(build(&kernels[number], isa, &target)));
+        let built: Vec<OnceLock<Result<Built>>> = kernels.iter().map(|_| OnceLock::new()).collect();
+        // Reusing a context saves more than allocation: its pages are already there.
+        let contexts: Vec<_> = (0..pool.threads()).map(|_| Mutex::new(Context::new())).collect();
+        pool.run(kernels.len(), kernels.len() / KERNELS_PER_THREAD, |number, thread| {
+            let context = &mut contexts[thread].lock().unwrap_or_else(PoisonError::into_inner);
+            _ = built[number].set(build(&kernels[number], isa, &target, context));
+        });
 
         let module = JITModule::new(JITBuilder::with_isa(target.clone(), cranelift_module::default_libcall_names()));
         let mut code = Code { module: None, kernels: Vec::new() };
         let module = code.module.insert(Mutex::new(module)).get_mut().map_err(failure)?;
         let mut defined = Vec::new();
         for built in built {
-            let (context, interface) = built.into_inner().expect("every task has run")?;
+            let Built { bytes, relocations, interface } = built.into_inner().expect("every task has run")?;
             let id =
                 module.declare_anonymous_function(&signature(target.frontend_config(), 4, true)).map_err(failure)?;
-            let buffer = &context.compiled_code().expect("it was compiled").buffer;
-            let relocations: Vec<_> =
-                buffer.relocs().iter().map(|it| ModuleReloc::from_mach_reloc(it, &context.func, id)).collect();
-            module.define_function_bytes(id, 64, buffer.data(), &relocations).map_err(failure)?;
+            module.define_function_bytes(id, 64, &bytes, &relocations).map_err(failure)?;
             defined.push((id, interface));
         }
         module.finalize_definitions().map_err(failure)?;
@@ -61,7 +74,10 @@ impl Code {
     /// The Cranelift IR of some kernels.
     pub fn listing(kernels: &[Kernel], isa: &Isa) -> Result<String> {
         let config = target()?.frontend_config();
-        let text = |(number, kernel)| Ok(format!("; kernel {number}\n{}\n", emit(kernel, isa, config)?.0.display()));
+        let text = |(number, kernel)| {
+            let mut function = Function::new();
+            emit(kernel, isa, config, &mut function).map(|_| format!("; kernel {number}\n{}\n", function.display()))
+        };
         kernels.iter().enumerate().map(text).collect()
     }
 }
@@ -75,11 +91,18 @@ impl Drop for Code {
     }
 }
 
-fn build(kernel: &Kernel, isa: &Isa, target: &OwnedTargetIsa) -> Result<(Context, Interface)> {
-    let (function, interface) = emit(kernel, isa, target.frontend_config())?;
-    let mut context = Context::for_function(function);
+fn build(kernel: &Kernel, isa: &Isa, target: &OwnedTargetIsa, context: &mut Context) -> Result<Built> {
+    context.clear();
+    let interface = emit(kernel, isa, target.frontend_config(), &mut context.func)?;
     context.compile(&**target, &mut Default::default()).map_err(|error| failure(format!("{:?}", error.inner)))?;
-    Ok((context, interface))
+    let buffer = &context.compiled_code().expect("it was compiled").buffer;
+    // A kernel refers only to library calls, never to itself, so its own id does not matter.
+    let relocation = |it| ModuleReloc::from_mach_reloc(it, &context.func, FuncId::from_u32(0));
+    Ok(Built {
+        bytes: buffer.data().to_vec(),
+        relocations: buffer.relocs().iter().map(relocation).collect(),
+        interface,
+    })
 }
 
 fn target() -> Result<OwnedTargetIsa> {

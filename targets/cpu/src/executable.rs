@@ -13,6 +13,8 @@ use crate::pool::Pool;
 use crate::routine::{Initializer, Lowering, Routine};
 use crate::run::{Runner, Workspace};
 
+const MAX_THREADS: usize = 1024;
+
 /// What all the compiled variants of one model share: its threads and its globals.
 pub struct Cpu {
     isa: Isa,
@@ -33,9 +35,9 @@ pub struct Executable {
 }
 
 impl Cpu {
-    /// Starts the threads, counting the caller's.
-    pub fn new(isa: Isa, threads: usize) -> Result<Cpu> {
-        Ok(Cpu { isa, pool: Arc::new(Pool::new(threads.max(1))?), globals: Mutex::default() })
+    /// A target with at most so many threads, counting the caller's.
+    pub fn new(isa: Isa, threads: usize) -> Cpu {
+        Cpu { isa, pool: Arc::new(Pool::new(threads.clamp(1, MAX_THREADS))), globals: Mutex::default() }
     }
 
     /// Compiles a verified program and runs its globals. `done_with` hears of each constant that a global has read.

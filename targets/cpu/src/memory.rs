@@ -31,7 +31,12 @@ impl Arena {
     pub fn new(size: usize) -> Result<Arena> {
         let huge = size >= 2 * HUGE_PAGE;
         let reserved = if huge { size.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { size.max(1) };
-        let pages = MmapRaw::from(MmapOptions::new().len(reserved).map_anon().map_err(|_| no_memory(size))?);
+        let mut options = MmapOptions::new();
+        if !huge {
+            // One call is cheaper than a fault for each page.
+            options.populate();
+        }
+        let pages = MmapRaw::from(options.len(reserved).map_anon().map_err(|_| no_memory(size))?);
         #[cfg(target_os = "linux")]
         if huge {
             // Only a hint: without it, the pages are small.

@@ -6,11 +6,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-
-use tenon_ir::{Error, Result};
 
 /// Long enough to bridge the serial steps of a run, and short enough not to matter when idle.
 const SPIN: Duration = Duration::from_micros(300);
@@ -24,7 +22,8 @@ type Job<'a> = &'a (dyn Fn(usize) + Sync);
 #[derive(Debug)]
 pub struct Pool {
     shared: Arc<Shared>,
-    workers: Vec<JoinHandle<()>>,
+    threads: usize,
+    workers: OnceLock<Vec<JoinHandle<()>>>,
     /// The next task of each thread's share. Whoever holds the lock leads the workers.
     cursors: Mutex<Vec<Padded<AtomicUsize>>>,
 }
@@ -45,23 +44,14 @@ struct Shared {
 }
 
 impl Pool {
-    /// A pool of `threads`, counting the caller.
-    pub fn new(threads: usize) -> Result<Pool> {
+    /// A pool of `threads`, counting the caller. The workers start when there is first a job for them.
+    pub fn new(threads: usize) -> Pool {
         let cursors = Mutex::new((0..threads).map(|_| Padded::default()).collect());
-        let mut pool = Pool { shared: Arc::default(), workers: Vec::new(), cursors };
-        for index in 1..threads {
-            let shared = pool.shared.clone();
-            let worker = thread::Builder::new()
-                .name(format!("tenon-{index}"))
-                .stack_size(8 << 20)
-                .spawn(move || shared.work(index));
-            pool.workers.push(worker.map_err(|error| Error(format!("cannot start a thread: {error}")))?);
-        }
-        Ok(pool)
+        Pool { shared: Arc::default(), threads, workers: OnceLock::new(), cursors }
     }
 
     pub fn threads(&self) -> usize {
-        self.workers.len() + 1
+        self.threads
     }
 
     /// Calls `task(number, thread)` for each number below `tasks`, on at most `threads` threads. Each thread starts on
@@ -82,12 +72,20 @@ impl Pool {
         });
     }
 
+    fn spawn(&self, index: usize) -> std::io::Result<JoinHandle<()>> {
+        let shared = self.shared.clone();
+        thread::Builder::new().name(format!("tenon-{index}")).stack_size(8 << 20).spawn(move || shared.work(index))
+    }
+
     fn lead(&self, job: Job) {
         let shared = &*self.shared;
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
         shared.state.fetch_add(NEXT_JOB + OPEN, SeqCst);
+        // If the system refuses a thread, the others take its share.
+        let workers =
+            self.workers.get_or_init(|| (1..self.threads).filter_map(|index| self.spawn(index).ok()).collect());
         if shared.sleepers.load(SeqCst) > 0 {
-            self.workers.iter().for_each(|worker| worker.thread().unpark());
+            workers.iter().for_each(|worker| worker.thread().unpark());
         }
         shared.attempt(job, 0);
         shared.state.fetch_and(!OPEN, Relaxed);
@@ -136,7 +134,12 @@ impl Shared {
                     job => return Some(job),
                 }
             }
-            if idle_since.elapsed() > SPIN {
+            let idle = idle_since.elapsed();
+            if idle > SPIN / 10 {
+                // The system may have put this thread on the leader's core.
+                thread::yield_now();
+            }
+            if idle > SPIN {
                 self.sleepers.fetch_add(1, SeqCst);
                 if self.state.load(SeqCst) / NEXT_JOB == seen {
                     thread::park();
@@ -152,7 +155,7 @@ impl Shared {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.stop.store(true, SeqCst);
-        for worker in self.workers.drain(..) {
+        for worker in self.workers.take().unwrap_or_default() {
             worker.thread().unpark();
             _ = worker.join();
         }
@@ -165,7 +168,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_once_even_with_several_callers() {
-        let pool = Pool::new(3).unwrap();
+        let pool = Pool::new(3);
         thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::structured::check_index;
 use crate::{Graph, OpKind, Result, Schedule, Structured, Tiles, Value, bail};
 
 /// The same structured op with another schedule.
@@ -17,6 +18,7 @@ pub fn with_tiles(graph: &mut Graph, value: Value, change: impl FnOnce(&mut Tile
     let Some(OpKind::Tiles(tiles)) = graph.kind(value) else { bail!("expected tiles") };
     let (mut tiles, operands) = (Tiles::clone(tiles), graph.operands(value).to_vec());
     change(&mut tiles);
-    let op = graph.region_op(OpKind::Tiles(Arc::new(tiles)), &operands)?;
+    check_index(&tiles.threads, &graph.tile_loops)?;
+    let op = graph.region_op(OpKind::Tiles(Arc::new(tiles)), &operands);
     Ok(graph.op(op).results[0])
 }

@@ -26,7 +26,8 @@ pub fn tile(graph: &mut Graph, value: Value, sizes: &[(usize, Expr)]) -> Result<
     inherit_origin(graph, part, graph.producer(value).and_then(|op| op.origin.clone()));
     let (body, captures) = graph.extract(&[part], inner, |it| it == part);
     let tiles = Tiles { ty, loops, merged: false, threads: Expr::ONE, body };
-    let op = graph.region_op(OpKind::Tiles(Arc::new(tiles)), &captures)?;
+    tiles.check(&graph.tile_loops)?;
+    let op = graph.region_op(OpKind::Tiles(Arc::new(tiles)), &captures);
     Ok(graph.op(op).results[0])
 }
 
@@ -75,7 +76,7 @@ pub fn fuse(graph: &mut Graph, value: Value, producer: Value) -> Result<Value> {
         let new = body.structured(&old.loops, &shifted, old.schedule)?;
         body.replace(user, new, &mut Vec::new());
     }
-    let op = graph.with_body(op, &body, &operands)?;
+    let op = graph.with_body(op, &body, &operands);
     Ok(graph.op(op).results[0])
 }
 

@@ -7,7 +7,7 @@ use crate::{Graph, Op, OpKind, Region, Result, Value, bail, ensure};
 /// A dispatch that computes `root` with its own copy of each of `members`.
 pub fn wrap_dispatch(graph: &mut Graph, root: Value, members: &[Value]) -> Result<Value> {
     let (region, captures) = enclose(graph, root, members)?;
-    let op = graph.region_op(OpKind::Dispatch(region), &captures)?;
+    let op = graph.region_op(OpKind::Dispatch(region), &captures);
     Ok(graph.op(op).results[0])
 }
 
@@ -17,7 +17,7 @@ pub fn wrap_global(graph: &mut Graph, root: Value, members: &[Value]) -> Result<
     let (region, captures) = enclose(graph, root, members)?;
     crate::verify::check_load_time(&region)?;
     ensure!(captures.iter().all(|&it| graph.defining_op(it).is_some()), "a global cannot read an input");
-    let op = graph.region_op(OpKind::Global(region), &captures)?;
+    let op = graph.region_op(OpKind::Global(region), &captures);
     Ok(graph.op(op).results[0])
 }
 
@@ -32,7 +32,7 @@ pub fn clone_into(graph: &mut Graph, value: Value, producers: &[Value]) -> Resul
     let spliced: FxHashSet<Op> = spliced.into_iter().collect();
     let inside = |it| graph.defining_op(it).is_some_and(|op| spliced.contains(&op) || producers.contains(&op));
     let (region, captures) = graph.extract(&outputs, graph.tile_loops.clone(), inside);
-    graph.region_op(OpKind::Dispatch(region), &captures)
+    Ok(graph.region_op(OpKind::Dispatch(region), &captures))
 }
 
 fn enclose(graph: &Graph, root: Value, others: &[Value]) -> Result<(Region, Vec<Value>)> {

@@ -27,13 +27,23 @@ pub struct Checker<'a, 's> {
     /// How many of the locals a pattern hides, if it names them, instead of comparing with them.
     pub(super) hidden: usize,
     slots: usize,
+    nesting: usize,
     /// Gives the meaning of names that the text IR has defined.
     pub outside: &'a dyn Fn(&str) -> Option<Datum>,
 }
 
 impl<'a, 's> Checker<'a, 's> {
     pub fn new(library: &'a Library, file: usize) -> Self {
-        Checker { library, file, locals: Vec::new(), promised: Vec::new(), hidden: 0, slots: 0, outside: &|_| None }
+        Checker {
+            library,
+            file,
+            locals: Vec::new(),
+            promised: Vec::new(),
+            hidden: 0,
+            slots: 0,
+            nesting: 0,
+            outside: &|_| None,
+        }
     }
 
     /// Checks the last expression of a declaration.
@@ -85,7 +95,7 @@ impl<'a, 's> Checker<'a, 's> {
 
     /// In a block nothing may fail to match, so every name in a `let` is a new variable.
     fn clauses_in(&mut self, clauses: &[ast::Clause<'s>], block: bool) -> Checked<Vec<Clause>> {
-        let mut clause = |clause: &ast::Clause<'s>| match clause {
+        let clause = |clause: &ast::Clause<'s>| match clause {
             ast::Clause::If(condition) => Ok(Clause::If(self.code(condition)?)),
             ast::Clause::Require(condition, message) => Ok(Clause::Require(self.code(condition)?, self.code(message)?)),
             ast::Clause::Let(pattern, value) | ast::Clause::For(pattern, value) => {
@@ -107,15 +117,22 @@ impl<'a, 's> Checker<'a, 's> {
                 })
             }
         };
-        clauses.iter().map(&mut clause).collect()
+        each(clauses, clause)
     }
 
     /// Checks an expression. The variables that it binds end with it.
     pub(super) fn code(&mut self, expression: &Expression<'s>) -> Checked<Code> {
         let outer = self.locals.len();
-        let kind = with_stack(|| self.kind(expression))?;
+        let kind = self.deeper(|checker| checker.kind(expression))?;
         self.locals.truncate(outer);
         Ok(Code { kind, place: self.place(expression.span) })
+    }
+
+    pub(super) fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.nesting += 1;
+        let result = with_stack(self.nesting, || work(self));
+        self.nesting -= 1;
+        result
     }
 
     fn boxed(&mut self, expression: &Expression<'s>) -> Checked<Box<Code>> {
@@ -159,15 +176,13 @@ impl<'a, 's> Checker<'a, 's> {
             Form::If(condition, yes, no) => {
                 Kind::If(Box::new([self.code(condition)?, self.code(yes)?, self.code(no)?]))
             }
-            Form::Match(subject, arms) => {
-                Kind::Match(self.boxed(subject)?, arms.iter().map(|arm| self.arm(arm)).collect::<Checked<_>>()?)
-            }
+            Form::Match(subject, arms) => Kind::Match(self.boxed(subject)?, each(arms, |arm| self.arm(arm))?),
             Form::Block(clauses, value) => Kind::Block(self.clauses_in(clauses, true)?, self.boxed(value)?),
             Form::Lambda(name, body) => {
                 Kind::Lambda(Arc::new(Lambda { slot: self.bind(name.text), body: self.code(body)? }))
             }
             Form::Nest(keyword, binders, body) => {
-                let binders = binders.iter().map(|binder| self.binder(binder)).collect::<Checked<_>>()?;
+                let binders = each(binders, |binder| self.binder(binder))?;
                 Kind::Nest(combiner(keyword), binders, self.boxed(body)?)
             }
         })
@@ -190,7 +205,7 @@ impl<'a, 's> Checker<'a, 's> {
             Form::Spread(None) => self.fail(item.span, "a bare `..` belongs in a pattern"),
             _ => Ok(Item { code: self.code(item)?, spread: false }),
         };
-        items.iter().map(item).collect()
+        each(items, item)
     }
 
     fn comprehension(
@@ -225,8 +240,7 @@ impl<'a, 's> Checker<'a, 's> {
     }
 
     fn scalar(&mut self, function: Function, arguments: &[&Expression<'s>]) -> Checked<Kind> {
-        let items =
-            arguments.iter().map(|it| Ok(Item { code: self.code(it)?, spread: false })).collect::<Checked<_>>()?;
+        let items = each(arguments, |it| Ok(Item { code: self.code(it)?, spread: false }))?;
         Ok(Kind::Call(Callee::Scalar(function), items))
     }
 
@@ -326,7 +340,7 @@ impl<'a, 's> Checker<'a, 's> {
         call: &ast::Call<'s>,
         check: fn(&mut Self, &Expression<'s>) -> Checked<T>,
     ) -> Checked<Vec<(usize, T)>> {
-        let (signature, mut given) = (&self.library.operators[operator], Vec::new());
+        let (signature, mut given) = (&self.library.operators[operator], Vec::with_capacity(call.attributes.len()));
         for ast::Attribute { name, value } in &call.attributes {
             let Some(position) = signature.attribute(name.text) else {
                 return self.fail(name.span, signature.no_such_attribute(name.text));
@@ -357,6 +371,13 @@ impl<'a, 's> Checker<'a, 's> {
             None => Ok(Kind::Operator(id, items, given)),
         }
     }
+}
+
+/// Checks each item, into a list with no spare room. Most have one or two, and every page of code costs time at start.
+pub(super) fn each<T, U>(items: &[T], mut check: impl FnMut(&T) -> Checked<U>) -> Checked<Vec<U>> {
+    let mut checked = Vec::with_capacity(items.len());
+    items.iter().try_for_each(|item| check(item).map(|it| checked.push(it)))?;
+    Ok(checked)
 }
 
 /// The value of a name that means the same everywhere.

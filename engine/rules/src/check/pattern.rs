@@ -6,14 +6,14 @@ use tenon_ir::Function;
 use tenon_syntax::ast::{self, Expression, Form, Operator};
 
 use super::Checker;
-use super::expression::{combiner, constant, scalar_operator};
+use super::expression::{combiner, constant, each, scalar_operator};
 use crate::code::Checked;
-use crate::code::{Code, Kind, ListPattern, Pattern, with_stack};
+use crate::code::{Code, Kind, ListPattern, Pattern};
 use crate::{Datum, Library};
 
 impl<'s> Checker<'_, 's> {
     pub(super) fn pattern(&mut self, expression: &Expression<'s>) -> Checked<Pattern> {
-        with_stack(|| self.pattern_form(expression))
+        self.deeper(|checker| checker.pattern_form(expression))
     }
 
     fn pattern_form(&mut self, expression: &Expression<'s>) -> Checked<Pattern> {
@@ -62,18 +62,19 @@ impl<'s> Checker<'_, 's> {
     }
 
     fn list_pattern(&mut self, items: &[Expression<'s>]) -> Checked<ListPattern> {
-        let mut list = ListPattern::default();
-        for item in items {
-            match (&item.form, &list.rest) {
-                (Form::Spread(_), Some(_)) => return self.fail(item.span, "a list pattern may have only one `..`"),
-                (Form::Spread(rest), None) => {
-                    list.rest = Some(Box::new(rest.as_ref().map_or(Ok(Pattern::Any), |rest| self.pattern(rest))?));
-                }
-                (_, None) => list.before.push(self.pattern(item)?),
-                (_, Some(_)) => list.after.push(self.pattern(item)?),
-            }
+        let mut parts = items.splitn(3, |item| matches!(item.form, Form::Spread(_)));
+        let (before, after) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        if parts.next().is_some() {
+            return self.fail(items[before.len() + 1 + after.len()].span, "a list pattern may have only one `..`");
         }
-        Ok(list)
+        Ok(ListPattern {
+            before: each(before, |item| self.pattern(item))?,
+            rest: match items.get(before.len()).map(|spread| &spread.form) {
+                Some(Form::Spread(Some(rest))) => Some(Box::new(self.pattern(rest)?)),
+                bare => bare.map(|_| Box::new(Pattern::Any)),
+            },
+            after: each(after, |item| self.pattern(item))?,
+        })
     }
 
     fn either(&mut self, left: &Expression<'s>, right: &Expression<'s>) -> Checked<Pattern> {
@@ -108,10 +109,7 @@ impl<'s> Checker<'_, 's> {
                 if let Some(function) =
                     Function::from_name(name).filter(|it| plain && it.arity() == arguments.len()) =>
             {
-                return Ok(Pattern::Function(
-                    function,
-                    arguments.iter().map(|it| self.pattern(it)).collect::<Checked<_>>()?,
-                ));
+                return Ok(Pattern::Function(function, each(arguments, |it| self.pattern(it))?));
             }
             _ => {}
         }

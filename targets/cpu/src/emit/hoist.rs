@@ -23,7 +23,6 @@ impl Loops {
     }
 
     pub fn hoist(&self, function: &mut Function) {
-        function.dfg.resolve_all_aliases();
         let mut known: FxHashMap<(Block, InstructionData, Type), Value> = FxHashMap::default();
         let instructions: Vec<Inst> =
             function.layout.blocks().flat_map(|block| function.layout.block_insts(block)).collect();
@@ -52,7 +51,6 @@ impl Loops {
                 function.layout.insert_inst(inst, branch);
             }
         }
-        function.dfg.resolve_all_aliases();
     }
 
     /// Leaves each loop that defines none of the arguments. They come before the instruction, and so before that loop.

@@ -12,7 +12,7 @@ mod runtime;
 mod scalar;
 mod vector;
 
-use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature, UserFuncName, types::I64};
+use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature, types::I64};
 use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use rustc_hash::FxHashMap;
@@ -55,13 +55,16 @@ struct Emitter<'a> {
     schedule: Schedule,
 }
 
-/// Builds a kernel's function.
-pub fn emit(kernel: &Kernel, isa: &Isa, config: TargetFrontendConfig) -> Result<(ir::Function, Interface)> {
-    let (mut function, mut context) = (
-        ir::Function::with_name_signature(UserFuncName::default(), signature(config, 4, true)),
-        FunctionBuilderContext::new(),
-    );
-    let mut builder = FunctionBuilder::new(&mut function, &mut context);
+/// Builds a kernel into an empty function.
+pub fn emit(
+    kernel: &Kernel,
+    isa: &Isa,
+    config: TargetFrontendConfig,
+    function: &mut ir::Function,
+) -> Result<Interface> {
+    function.signature = signature(config, 4, true);
+    let mut context = FunctionBuilderContext::new();
+    let mut builder = FunctionBuilder::new(function, &mut context);
     let entry = builder.create_block();
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
@@ -87,8 +90,8 @@ pub fn emit(kernel: &Kernel, isa: &Isa, config: TargetFrontendConfig) -> Result<
     emitter.builder.ins().return_(&[success]);
     let Emitter { builder, interface, loops, .. } = emitter;
     builder.finalize(config);
-    loops.hoist(&mut function);
-    Ok((function, interface))
+    loops.hoist(function);
+    Ok(interface)
 }
 
 /// The signature of a C function of 64-bit integers.
