@@ -13,6 +13,24 @@ fn vectors_for(v, along) =
   else if size(body(v)) > max_unrolled then max(1, unroll // 2)
   else unroll
 
+# The most terms that one accumulator takes. Rounding errors grow with their number.
+param max_terms = 4096
+
+fn in_stages(loops, term) = match loops {
+  [] => term,
+  [k, ..inner] if known(extent(k) <= max_terms) => sum [k] in_stages(inner, term),
+  [k, ..inner] => sum [t < ceil_div(extent(k), max_terms)] sum [j < min(max_terms, extent(k) - t * max_terms)]
+    substitute(in_stages(inner, term), [k], [t * max_terms + j]),
+}
+
+# A long sum becomes a sum of short ones.
+rule split_long_sum: real in tiles
+  v @ (tensor [..] _)
+  for total @ (sum [..k] term) in reductions(body(v))
+  if is_float(dtype(term)) and not known(prod([extent(j) for j in k]) <= max_terms)
+  if reductions(term) is [] and not is_scheduled(v) and not is_product(v)
+  => with_part(v, total, in_stages(k, term))
+
 # A product that spans several panels of packed weights takes them one by one.
 rule tile_panels: exact in tiles
   v @ (tensor [.., column] _)

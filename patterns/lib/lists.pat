@@ -40,8 +40,8 @@ fn interleave(axes, on_axes, on_others) = {
 
 # The shape that two shapes broadcast to. A symbolic extent is taken not to be 1.
 fn broadcast_shape(a, b) =
-  if a is b or b is [] then a
-  else if len(a) < len(b) then broadcast_shape(b, a)
+  if len(a) < len(b) then broadcast_shape(b, a)
+  else if drop(a, len(a) - len(b)) is b then a
   else [
     if m is 1 then n else if n is 1 then m else {
       require m == n, ["the shapes ", a, " and ", b, " do not broadcast"];

@@ -13,6 +13,8 @@ fn onnx_type(code) = {
   found
 }
 
+fn as_type(x, T) = if dtype(x) == T then x else cast(x, T)
+
 # The elements of an operand that decides a shape; none if it is left out.
 fn elements(x) = if x == none then none else {
   require contents(x) != none, ["an operand of type ", x, " decides a shape, so it must follow from constants and extents"];

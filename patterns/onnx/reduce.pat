@@ -35,17 +35,15 @@ op onnx.Softmax(x; axis = 1) since 1 =
   else reshape(onnx.Softmax(onnx.Flatten(x; axis)), shape(x))
 
 op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 17 = {
-  let axes = range(wrap(axis, rank(x)), rank(x));
   # The statistics are never narrower than the input.
-  let wide = if dtype(x) == f64 then x else cast(x, onnx_type(stash_type));
-  let scaled = cast(standardize(wide; axes, epsilon), dtype(x)) * scale;
-  let mean = reduce_mean(wide; axes);
-  let inverse_deviation = 1 / sqrt(reduce_mean((wide - mean) * (wide - mean); axes) + epsilon);
-  [if bias == none then scaled else scaled + bias, ..[cast(y, onnx_type(stash_type)) for y in [mean, inverse_deviation]]]
+  let wide = if dtype(x) == f64 then x else as_type(x, onnx_type(stash_type));
+  let [y, ..statistics] = standardize(wide; axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
+  let scaled = as_type(y, dtype(x)) * scale;
+  [if bias == none then scaled else scaled + bias, ..[as_type(s, onnx_type(stash_type)) for s in statistics]]
 }
 
 op onnx.BatchNormalization(x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, training_mode = 0) since 9 = {
   require training_mode == 0, "training is not supported";
-  let channels = vector -> per_channel(cast(vector, dtype(x)), x);
+  let channels = vector -> per_channel(as_type(vector, dtype(x)), x);
   (x - channels(mean)) * (channels(scale) / sqrt(channels(variance) + epsilon)) + channels(bias)
 }

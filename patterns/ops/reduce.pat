@@ -1,24 +1,35 @@
 # Reductions over some axes. Each keeps those axes, with an extent of 1.
 
-# `combine` is given the extents to run over, and a function from positions on them to an element.
-fn reduced(x, axes, combine) =
-  tensor [..i < [if a in axes then 1 else n for [a, n] in enumerate(shape(x))]]
-    combine([pick(shape(x), axes), k -> x[..interleave(axes, k, pick(i, without(all_axes(x), axes)))]])
+# The shape of x once it is reduced.
+fn kept_shape(x, axes) = [if axis in axes then 1 else n for [axis, n] in enumerate(shape(x))]
 
-op reduce_sum(x; axes) = reduced(x, axes, over -> { let [n, element] = over; sum [..k < n] element(k) })
-op reduce_prod(x; axes) = reduced(x, axes, over -> { let [n, element] = over; prod [..k < n] element(k) })
-op reduce_min(x; axes) = reduced(x, axes, over -> { let [n, element] = over; min [..k < n] element(k) })
-op reduce_max(x; axes) = reduced(x, axes, over -> { let [n, element] = over; max [..k < n] element(k) })
+# The indices i, with k in their place on the reduced axes.
+fn along(i, axes, k) = [match position(axes, axis) { none => j, n => k[n] } for [axis, j] in enumerate(i)]
 
-op reduce_mean(x; axes) = map(reduce_sum(x; axes), total -> total / prod(pick(shape(x), axes)))
+op reduce_sum(x; axes) = tensor [..i < kept_shape(x, axes)] sum [..k < pick(shape(x), axes)] x[..along(i, axes, k)]
+op reduce_prod(x; axes) = tensor [..i < kept_shape(x, axes)] prod [..k < pick(shape(x), axes)] x[..along(i, axes, k)]
+op reduce_min(x; axes) = tensor [..i < kept_shape(x, axes)] min [..k < pick(shape(x), axes)] x[..along(i, axes, k)]
+op reduce_max(x; axes) = tensor [..i < kept_shape(x, axes)] max [..k < pick(shape(x), axes)] x[..along(i, axes, k)]
 
-op softmax(x; axis) = {
-  let e = exp(x - reduce_max(x; axes = [axis]));
-  e * (1 / reduce_sum(e; axes = [axis]))
+op reduce_mean(x; axes) = {
+  let n = pick(shape(x), axes);
+  tensor [..i < kept_shape(x, axes)] (sum [..k < n] x[..along(i, axes, k)]) / prod(n)
 }
 
-# Zero mean and unit variance. The variance takes a second pass, since one pass cancels when the mean is large.
+op softmax(x; axis) = {
+  let greatest = reduce_max(x; axes = [axis]);
+  let e = tensor [..i < shape(x)] exp(x[..i] - greatest[..splice(i, axis, [0])]);
+  let scale = tensor [..i < shape(greatest)] 1 / sum [k < shape(x)[axis]] e[..splice(i, axis, [k])];
+  tensor [..i < shape(x)] e[..i] * scale[..splice(i, axis, [0])]
+}
+
+# x with zero mean and unit variance, then its mean, and the reciprocal of its deviation. The variance takes a second
+# pass, since one pass cancels when the mean is large.
 op standardize(x; axes, epsilon) = {
-  let centred = x - reduce_mean(x; axes);
-  centred * (1 / sqrt(reduce_mean(centred * centred; axes) + epsilon))
+  let [mean, n] = [reduce_mean(x; axes), pick(shape(x), axes)];
+  let scale = tensor [..i < shape(mean)] {
+    let squares = sum [..k < n] { let centred = x[..along(i, axes, k)] - mean[..i]; centred * centred };
+    1 / sqrt(squares / prod(n) + epsilon)
+  };
+  [tensor [..i < shape(x)] (x[..i] - at(mean, i)) * at(scale, i), mean, scale]
 }

@@ -80,7 +80,7 @@ impl Builder {
                 )
             }
             (6, _) if self.rng.bool() => format!("softmax(%{x}; axis = {axis})"),
-            (6, _) => format!("standardize(%{x}; axes = [{axis}], epsilon = 0.1)"),
+            (6, _) => format!("standardize(%{x}; axes = [{axis}], epsilon = 0.1)[0]"),
             (7 | 8, _) if rank > 1 => {
                 let columns =
                     if self.rng.u8(..3) == 0 && rank < 4 { self.rng.usize(30..140).to_string() } else { self.extent() };

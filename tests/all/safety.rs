@@ -1,8 +1,8 @@
-//! No program reads or writes outside its tensors, and bad text is refused.
+//! No program reads or writes outside its tensors, extreme sizes work, and bad text is refused.
 
 use tenon::{Model, Options, Source, Tensor};
 
-use crate::support::{assert_error, both_targets, floats, noise, optimized, run};
+use crate::support::{assert_close, assert_error, both_targets, floats, noise, optimized, run};
 
 #[test]
 fn faults_at_run_time_are_errors_on_both_targets() {
@@ -50,6 +50,15 @@ fn empty_tensors_and_scalars_work() {
             );
             assert_eq!(found.unwrap(), std::slice::from_ref(&expected), "{value}");
         }
+    }
+}
+
+#[test]
+fn a_long_sum_stays_accurate() {
+    let x = floats(&[1 << 20, 4], &vec![0.1; 4 << 20]);
+    for (axes, shape) in [("[0]", [1, 4]), ("[0, 1]", [1, 1])] {
+        let program = format!("input \"x\" %x: f32[$n, 4]\n%y = reduce_mean(%x; axes = {axes})\noutput \"y\" %y");
+        assert_close(&run(&program, &Options::default(), &[&x]).unwrap(), &[floats(&shape, &[0.1; 4][..shape[1]])]);
     }
 }
 

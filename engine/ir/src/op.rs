@@ -86,7 +86,7 @@ pub enum Schedule {
     Plain,
     /// This many vectors at a time along the innermost parallel loop.
     Vectorize(u32),
-    /// This many vectors at a time along the innermost loop of each reduction.
+    /// This many vectors at a time along the innermost loop of each innermost reduction.
     VectorizeReductions(u32),
     /// By the target's microkernel of this name, with these settings.
     Microkernel(Arc<str>, Vec<i64>),

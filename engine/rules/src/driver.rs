@@ -46,12 +46,14 @@ struct Index<'l> {
     anywhere: Vec<RuleId>,
 }
 
+/// What a region became, and which of its operands it still reads; `None` if it stayed as it was.
+type Rewritten = Option<(Region, Vec<usize>)>;
+
 struct Driver<'s, 'l> {
     session: &'s mut Session<'l>,
     mode: Mode,
     firings: Firings,
-    /// What each region became; `None` if it stayed as it was.
-    regions: FxHashMap<(&'static str, Region), Option<(Region, Vec<usize>)>>,
+    regions: FxHashMap<(&'static str, Region), Rewritten>,
 }
 
 /// The rules for the program and its globals, for dispatches, and for tiles.
@@ -119,7 +121,7 @@ impl Driver<'_, '_> {
         Ok(changed)
     }
 
-    fn region(&mut self, indexes: &Indexes, kind: &OpKind) -> Outcome<Option<(Region, Vec<usize>)>> {
+    fn region(&mut self, indexes: &Indexes, kind: &OpKind) -> Outcome<Rewritten> {
         let (name, scope, region) = match kind {
             OpKind::Global(region) => ("global", 0, region),
             OpKind::Dispatch(region) => ("dispatch", 1, region),

@@ -3,8 +3,11 @@
 //! Every question that a rule or fact asks of the graph is recorded. An edit forgets exactly the facts that relied on
 //! what it touched, and wakes exactly the ops at which a rule may now match.
 
+use std::hash::BuildHasher;
+
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 use tenon_ir::{Op, Touch, Value};
 
@@ -45,7 +48,8 @@ pub struct Memory {
     pub facts: Vec<Fact>,
     /// The loops and open body of structured ops.
     pub opened: FxHashMap<Value, [Datum; 2]>,
-    positions: FxHashMap<Question, usize>,
+    /// Positions in `facts`, so that looking one up copies no arguments.
+    positions: HashTable<usize>,
     /// For each value, who has seen its operands and who its users.
     watchers: SecondaryMap<Value, [Watchers; 2]>,
 }
@@ -65,11 +69,22 @@ impl Memory {
     }
 
     /// The position of a fact, on which the asker now relies.
-    pub fn consult(&mut self, question: Question) -> usize {
-        let position = *self.positions.entry(question).or_insert_with_key(|question| {
-            self.facts.push(Fact { question: question.clone(), answer: Answer::Unknown, watchers: Watchers::new() });
-            self.facts.len() - 1
-        });
+    pub fn consult(&mut self, function: usize, arguments: &[Datum]) -> usize {
+        let (facts, asked) = (&self.facts, (function, arguments));
+        let question = |&position: &usize| (facts[position].question.0, &facts[position].question.1[..]);
+        let entry = self.positions.entry(
+            FxBuildHasher.hash_one(asked),
+            |it| question(it) == asked,
+            |it| FxBuildHasher.hash_one(question(it)),
+        );
+        let position = *entry.or_insert(facts.len()).get();
+        if position == facts.len() {
+            self.facts.push(Fact {
+                question: (function, arguments.into()),
+                answer: Answer::Unknown,
+                watchers: Watchers::new(),
+            });
+        }
         if let Some(asker) = self.asker {
             add(&mut self.facts[position].watchers, asker);
         }

@@ -20,6 +20,9 @@ pub type Weights<'a> = &'a dyn Fn(&str, &Type) -> tenon_ir::Result<Tensor>;
 /// A value's type and known contents.
 pub(crate) type Typing = (Type, Option<Contents>);
 
+/// An operator with its attributes, and what is known of its operands.
+type OperatorUse = (Arc<Named>, Vec<Typing>);
+
 /// Evaluation steps allowed for one rule at one op, or for typing one op; and how many more for each value of the graph.
 const FUEL: u64 = 10_000_000;
 const FUEL_PER_VALUE: u64 = 500;
@@ -34,7 +37,7 @@ pub struct Session<'l> {
     pub(crate) microkernels: Microkernels,
     pub(crate) parameters: Vec<Option<Datum>>,
     /// The results of each use of an operator so far, and whether its definition gives them as a list.
-    pub(crate) typings: FxHashMap<(Arc<Named>, Vec<Typing>), (Vec<Typing>, bool)>,
+    pub(crate) typings: FxHashMap<OperatorUse, (Vec<Typing>, bool)>,
     pub(crate) memory: Memory,
     /// The kind of region that the graph at hand is.
     pub(crate) region: &'static str,

@@ -1,7 +1,7 @@
 //! From a program to something that runs.
 
 use std::collections::hash_map::Entry;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Bindings, Constant, Program, Region, Result, Tensor};
@@ -15,12 +15,14 @@ use crate::run::{Runner, Workspace};
 
 const MAX_THREADS: usize = 1024;
 
+type Globals = FxHashMap<(Region, Vec<Constant>), Weak<[Tensor]>>;
+
 /// What all the compiled variants of one model share: its threads and its globals.
 pub struct Cpu {
     isa: Isa,
     pool: Arc<Pool>,
-    /// The results of each global that has run, by its body and operands.
-    globals: Mutex<FxHashMap<(Region, Vec<Constant>), Vec<Tensor>>>,
+    /// The results of each global, by its body and operands, for as long as an executable has them.
+    globals: Mutex<Globals>,
 }
 
 /// A compiled program. Any number of threads may run it at once.
@@ -30,6 +32,8 @@ pub struct Executable {
     routine: Routine,
     code: Code,
     stored: Vec<Option<Tensor>>,
+    /// Keeps these on offer to other variants.
+    _globals: Vec<Arc<[Tensor]>>,
     pool: Arc<Pool>,
     idle: Mutex<Vec<Workspace>>,
 }
@@ -44,13 +48,14 @@ impl Cpu {
     pub fn compile(&self, program: &Program, done_with: &dyn Fn(&Tensor)) -> Result<Executable> {
         let (mut lowering, routine, initializers) = lower(program)?;
         let code = Code::compile(std::mem::take(&mut lowering.kernels), &self.isa, &self.pool)?;
-        self.initialize(&mut lowering, &initializers, &code, done_with)?;
+        let _globals = self.initialize(&mut lowering, &initializers, &code, done_with)?;
         let interface = program.interface();
         Ok(Executable {
             interface,
             routine,
             code,
             stored: lowering.stored,
+            _globals,
             pool: self.pool.clone(),
             idle: Mutex::default(),
         })
@@ -67,7 +72,7 @@ impl Cpu {
         routines: &FxHashMap<Region, Routine>,
         code: &Code,
         done_with: &dyn Fn(&Tensor),
-    ) -> Result<()> {
+    ) -> Result<Vec<Arc<[Tensor]>>> {
         let sizes = |it: &Initializer| {
             let size = |&output| {
                 it.body
@@ -88,13 +93,18 @@ impl Cpu {
         };
         let (mut globals, mut workspace) =
             (self.globals.lock().unwrap_or_else(PoisonError::into_inner), Workspace::default());
+        globals.retain(|_, results| results.strong_count() > 0);
+        let mut held = Vec::new();
         for Initializer { body, operands, results } in &lowering.initializers {
             let operands: Vec<&Tensor> =
                 operands.iter().filter_map(|&position| lowering.stored[position].as_ref()).collect();
-            let key = operands.iter().map(|&tensor| Constant { name: None, tensor: tensor.clone() }).collect();
-            let tensors = match globals.entry((body.clone(), key)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
+            let key = (
+                body.clone(),
+                operands.iter().map(|&tensor| Constant { name: None, tensor: tensor.clone() }).collect(),
+            );
+            let tensors = match globals.get(&key).and_then(Weak::upgrade) {
+                Some(known) => known,
+                None => {
                     let runner = Runner {
                         routine: &routines[body],
                         kernels: &code.kernels,
@@ -102,17 +112,20 @@ impl Cpu {
                         pool: &self.pool,
                     };
                     workspace.plan = None;
-                    let tensors = runner.run(&mut workspace, &operands, Bindings::default(), &mut allocate)?;
+                    let tensors: Arc<[Tensor]> =
+                        runner.run(&mut workspace, &operands, Bindings::default(), &mut allocate)?.into();
                     operands.into_iter().for_each(done_with);
-                    new.insert(tensors)
+                    globals.insert(key, Arc::downgrade(&tensors));
+                    tensors
                 }
             };
             results
                 .iter()
-                .zip(tensors)
+                .zip(&*tensors)
                 .for_each(|(&position, tensor)| lowering.stored[position] = Some(tensor.clone()));
+            held.push(tensors);
         }
-        Ok(())
+        Ok(held)
     }
 }
 

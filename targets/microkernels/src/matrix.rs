@@ -156,8 +156,10 @@ impl Panel<'_> {
         tile.ahead = block.cast::<u8>().wrapping_add(steps.wrapping_mul(step_bytes));
         tile.pace = step_bytes.div_ceil(tiles).min(2 * CACHE_LINE);
         let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
-        let mut spare = (!self.columns.is_multiple_of(lanes(simd)))
-            .then(|| [[[0.0; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]; ROWS]);
+        let mut spare = None;
+        if !self.columns.is_multiple_of(lanes(simd)) {
+            spare = Some([[[0.0; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]; ROWS]);
+        }
         let (share, larger, vectors) = (self.rows / tiles, self.rows % tiles, self.columns.div_ceil(lanes(simd)));
         let (out, addends) =
             (product.out.wrapping_add(self.first_column), product.addends.map(|it| it.wrapping_add(self.first_column)));

@@ -14,7 +14,7 @@ const MAX_NESTING: usize = 64;
 
 impl Session<'_> {
     pub(super) fn fact(&mut self, function: usize, arguments: &[Datum]) -> Outcome<Datum> {
-        let fact = self.memory.consult((function, arguments.iter().cloned().collect()));
+        let fact = self.memory.consult(function, arguments);
         match &self.memory.facts[fact].answer {
             Answer::Known(answer) => Ok(answer.clone()),
             Answer::Pending => bail!("the fact `{}` depends on itself", self.library.functions[function].name),

@@ -130,8 +130,10 @@ impl Emitter<'_> {
         let (dtype, combiner) = (reduce.body.dtype(), reduce.combiner);
         let wide = if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype };
         let (innermost, outer) = reduce.loops.split_last().expect("a reduction has a loop");
+        let mut nested = false;
+        reduce.body.walk(&mut |part| nested |= matches!(part.node(), Node::Reduce(_)));
         let vectors = match self.schedule {
-            Schedule::VectorizeReductions(unroll) => vector::fitting_unroll(unroll, innermost, &reduce.body),
+            Schedule::VectorizeReductions(unroll) if !nested => vector::fitting_unroll(unroll, innermost, &reduce.body),
             _ => 0,
         };
         let identity = self.number(combiner.identity(wide).expect("a combiner has an identity"));
