@@ -27,11 +27,7 @@ fn is_worth_scheduling(v) = region() != "global" or trips(v) > max_unscheduled
 fact depth(v) = if root_of(v) == v then 0 else depth_below(v)
 fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
 
-# How many tensors the ops from v down to its root bring in, counting the result.
-fact buffers(v) = if root_of(v) == v then 1 + len(inputs(v)) else buffers_below(v)
-fn buffers_below(v) = len(inputs(v)) - 1 + max([buffers(u) for u in users(v)])
-
-fn joins(v, root) = depth_below(v) <= max_depth and buffers_below(v) <= max_buffers
+fn joins(v, root) = depth_below(v) <= max_depth
   and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
   and all(not is_product(u) or feeds_rows(v, u) for u in users(v))
 
@@ -41,10 +37,18 @@ fn shares_weights(v) = is_product(v) and batch_axes(v) is []
 # Whether v is the left factor of a batched product, as the probabilities are in attention.
 fn feeds_rows(v, u) = not shares_weights(u) and all(product(u)[0] is read for read in reads_of(u, v))
 
+# Leaves out the deepest members until the buffers fit. They form dispatches of their own when the step repeats.
+fn within_cap(root, members) =
+  if members is [] or len(without(unique([x for v in [root, ..members] for x in inputs(v)]), members)) < max_buffers then members
+  else {
+    let deepest = max([depth(v) for v in members]);
+    within_cap(root, [v for v in members if depth(v) < deepest])
+  }
+
 rule form_dispatch: exact
   v @ (tensor [..] _)
   if can_group(v) and root_of(v) == v
-  => dispatch(v, upstream(v, x -> can_group(x) and root_of(x) == v))
+  => dispatch(v, within_cap(v, upstream(v, x -> can_group(x) and root_of(x) == v)))
 
 # Whatever is still outside a dispatch gets its own.
 rule wrap_leftover: exact

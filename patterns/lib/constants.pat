@@ -21,7 +21,7 @@ fact roots(v) =
 fn growth(v) = bytes(v) - sum([bytes(root) for root in roots(v)])
 
 # Whether a constant is a narrow weight in a wider type, through however many ops.
-fn is_widened(v) = match sort_by(roots(v), root -> -count(root)) {
-  [main, ..] => width(dtype(main)) < width(dtype(v)) and count(main) <= count(v),
-  [] => false,
+fn is_widened(v) = {
+  let most = max([0, ..[count(root) for root in roots(v)]]);
+  most <= count(v) and any(count(root) == most and width(dtype(root)) < width(dtype(v)) for root in roots(v))
 }

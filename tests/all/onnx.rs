@@ -70,7 +70,10 @@ fn operators_give_these_values() {
             "onnx.Conv(%image, constant(f32, [1, 1, 2], [1, 10]); auto_pad = \"SAME_LOWER\")",
             &[10.0, 21.0, 32.0, 43.0, 54.0],
         ),
-        ("onnx.LayerNormalization(%v + 40000, 1)[0]", &[-2.0, -1.0, 0.0, 1.0, 2.0].map(|centred| centred / 2.0_f32.sqrt())),
+        (
+            "onnx.LayerNormalization(%v + 40000, 1)[0]",
+            &[-2.0, -1.0, 0.0, 1.0, 2.0].map(|centred| centred / 2.0_f32.sqrt()),
+        ),
         ("onnx.MatMul(%v, %v)", &[55.0]),
         ("f32(onnx.Div(constant(i64, [2], [7, -7]), 2))", &[3.0, -3.0]),
         ("onnx.Split(%v; output_count = 2)[1]", &[4.0, 5.0]),
