@@ -15,7 +15,7 @@ pub struct Library {
     pub(crate) sources: Vec<Source>,
     /// Whether each file is a stock one.
     pub(crate) stock: Vec<bool>,
-    pub(crate) operators: Vec<Signature>,
+    pub(crate) operators: Vec<Operator>,
     pub(crate) definitions: Vec<Lazy<Definition>>,
     pub(crate) functions: Vec<FunctionCode>,
     pub(crate) parameters: Vec<Parameter>,
@@ -45,10 +45,18 @@ pub(crate) enum Lazy<T> {
     Later(Stored<'static>, OnceLock<Box<Checked<T>>>),
 }
 
+#[derive(Debug)]
+pub(crate) struct Operator {
+    /// For a version that a newer one supersedes, this ends in `'` and the version.
+    pub name: Arc<str>,
+    pub file: usize,
+    pub signature: Lazy<Signature>,
+}
+
 /// How an operator is called.
 #[derive(Debug)]
 pub(crate) struct Signature {
-    /// For a version that a newer one supersedes, this ends in `'` and the version.
+    /// The name as declared, for messages.
     pub name: Arc<str>,
     pub operands: Vec<(Arc<str>, Arity)>,
     /// Each attribute, and whether it has a default.
@@ -106,11 +114,6 @@ impl Library {
     /// The name of every operator, without versions, in no fixed order.
     pub fn operator_names(&self) -> impl Iterator<Item = &str> {
         self.operator_names.keys().map(|name| &**name).filter(|name| !name.contains('\''))
-    }
-
-    /// Whether an operator has an attribute of this name.
-    pub fn has_attribute(&self, operator: OperatorId, name: &str) -> bool {
-        self.operators[operator.0].attribute(name).is_some()
     }
 
     /// Every rule in the order written, with its name and the position of its file among those loaded.

@@ -102,9 +102,10 @@ impl<'l> Session<'l> {
         context: impl FnOnce() -> String,
     ) -> Result<Vec<Value>, Error> {
         self.refuel();
-        let signature = &self.library.operators[operator.0];
-        let position = |name| signature.attribute(name).ok_or_else(|| Stop::failed(signature.no_such_attribute(name)));
         let mut call = || {
+            let signature = self.library.signature(operator.0)?;
+            let position =
+                |name| signature.attribute(name).ok_or_else(|| Stop::failed(signature.no_such_attribute(name)));
             let given =
                 attributes.iter().map(|(name, value)| Ok((position(name)?, value.clone()))).collect::<Outcome<_>>()?;
             let operands: Vec<Datum> = operands.iter().map(|&operand| operand.into()).collect();

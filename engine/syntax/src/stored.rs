@@ -24,25 +24,18 @@ pub fn precompile(source: &Source) -> Result<Vec<u8>, Diagnostic> {
     Ok(encode(&declarations.into_iter().zip(whole.iter().map(|bytes| Stored(bytes))).collect::<Vec<_>>()))
 }
 
-/// Each declaration of a precompiled file: an outline that has its names but no expressions, and the whole of it.
+/// Each declaration of a precompiled file: an outline with just enough to know it by, and the whole of it.
 pub fn outlines(precompiled: &[u8]) -> Vec<(Declaration<'_>, Stored<'_>)> {
     decode(precompiled)
 }
 
 fn hollow_out(declaration: &mut Declaration) {
-    let mut expressions = vec![&mut declaration.body];
+    declaration.body.form = Form::Name("_");
     match &mut declaration.kind {
-        DeclarationKind::Operator { operands, attributes, .. } => {
-            expressions.extend(operands.iter_mut().filter_map(|operand| operand.ty.as_mut()));
-            expressions.extend(attributes.iter_mut().filter_map(|attribute| attribute.value.as_mut()));
-        }
-        DeclarationKind::Rule { pattern, clauses, .. } => {
-            clauses.clear();
-            expressions.push(pattern);
-        }
+        DeclarationKind::Operator { operands, attributes, .. } => (*operands, *attributes) = Default::default(),
+        DeclarationKind::Rule { pattern, clauses, .. } => (pattern.form, *clauses) = (Form::Name("_"), Vec::new()),
         DeclarationKind::Function { .. } | DeclarationKind::Parameter => {}
     }
-    expressions.into_iter().for_each(|expression| expression.form = Form::Name("_"));
 }
 
 fn encode(tree: &impl Serialize) -> Vec<u8> {

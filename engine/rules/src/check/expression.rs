@@ -302,7 +302,7 @@ impl<'a, 's> Checker<'a, 's> {
     fn callee(&self, name: &'s str, count: Option<usize>) -> Option<(Callee, usize)> {
         let declared = self.library.names.find(&self.library.stock, self.file, Space::Function, name);
         let function = |entry: Entry| (Callee::Function(entry.id), entry.arity);
-        let operator = self.library.operator_names.get(name).map(|&id| self.library.operators[id].place.file);
+        let operator = self.library.operator_names.get(name).map(|&id| self.library.operators[id].file);
         let scalar = Function::from_name(name).map(|it| (Callee::Scalar(it), it.arity()));
         (declared.filter(|entry| entry.file == self.file).map(function))
             .or_else(|| {
@@ -340,7 +340,7 @@ impl<'a, 's> Checker<'a, 's> {
         call: &ast::Call<'s>,
         check: fn(&mut Self, &Expression<'s>) -> Checked<T>,
     ) -> Checked<Vec<(usize, T)>> {
-        let (signature, mut given) = (&self.library.operators[operator], Vec::with_capacity(call.attributes.len()));
+        let (signature, mut given) = (self.library.signature(operator)?, Vec::with_capacity(call.attributes.len()));
         for ast::Attribute { name, value } in &call.attributes {
             let Some(position) = signature.attribute(name.text) else {
                 return self.fail(name.span, signature.no_such_attribute(name.text));
@@ -359,7 +359,7 @@ impl<'a, 's> Checker<'a, 's> {
             call.name,
             self.library.names.all(Space::Function).chain(builtins::builtin_names().map(|name| name as &str)),
         )?;
-        let (signature, span) = (&self.library.operators[id], call.name.span);
+        let (signature, span) = (self.library.signature(id)?, call.name.span);
         count.map_or(Ok(()), |count| signature.check_count(count)).or_else(|message| self.fail(span, message))?;
         if call.open {
             return self.fail(span, "`..` among attributes belongs in a pattern");

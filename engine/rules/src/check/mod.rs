@@ -14,8 +14,8 @@ use tenon_syntax::{Source, Span, Stored};
 pub(crate) use expression::Checker;
 
 use crate::code::{Body, Checked, Place, TypePattern};
-use crate::library::{Definition, FunctionCode, Lazy, Parameter, Rule, Signature};
-use crate::{Error, Library};
+use crate::library::{Definition, FunctionCode, Lazy, Operator, Parameter, Rule, Signature};
+use crate::{Error, Library, OperatorId};
 
 /// A rule file to load.
 #[derive(Debug, Clone)]
@@ -34,7 +34,7 @@ impl Library {
     /// The operators and functions of a precompiled file are checked when first used, so that a start costs no more
     /// for those that a model does not need.
     pub fn load(files: Vec<File>) -> Result<Library, Error> {
-        let mut declarations = Vec::new();
+        let mut declarations = Vec::with_capacity(16 * files.len());
         for (position, file) in files.iter().enumerate() {
             match file.precompiled.map(tenon_syntax::outlines) {
                 Some(outlines) => {
@@ -50,10 +50,19 @@ impl Library {
         Ok(library)
     }
 
+    /// How an operator is called.
+    pub(crate) fn signature(&self, id: usize) -> Checked<&Signature> {
+        self.operators[id].signature.get(|declaration| signature(self.operators[id].file, declaration))
+    }
+
+    /// Whether an operator has an attribute of this name.
+    pub fn has_attribute(&self, operator: OperatorId, name: &str) -> bool {
+        self.signature(operator.0).is_ok_and(|signature| signature.attribute(name).is_some())
+    }
+
     /// What an operator means.
     pub(crate) fn definition(&self, id: usize) -> Checked<&Definition> {
-        self.definitions[id]
-            .get(|declaration| Checker::new(self, self.operators[id].place.file).definition(declaration))
+        self.definitions[id].get(|declaration| Checker::new(self, self.operators[id].file).definition(declaration))
     }
 
     /// A function's code.
@@ -62,15 +71,13 @@ impl Library {
     }
 
     fn check(&mut self, declarations: &[(usize, Declaration, Option<Stored<'static>>)]) -> Checked<()> {
-        for (file, declaration, _) in declarations {
+        for (file, declaration, stored) in declarations {
             self.names.declare(&self.stock, *file, declaration)?;
-            if let Some(signature) = signature(*file, declaration)? {
-                self.add_operator(signature, declaration)?;
-            }
+            self.add_operator(*file, declaration, *stored)?;
         }
         self.name_versions();
         for &(file, ref declaration, stored) in declarations {
-            let (mut checker, name) = (Checker::new(self, file), declaration.name.text.into());
+            let mut checker = Checker::new(self, file);
             match &declaration.kind {
                 DeclarationKind::Operator { .. } => {
                     let definition = Lazy::new(stored, || checker.definition(declaration))?;
@@ -78,7 +85,13 @@ impl Library {
                 }
                 DeclarationKind::Function { parameters, is_fact } => {
                     let body = Lazy::new(stored, || checker.function(declaration))?;
-                    self.functions.push(FunctionCode { name, file, arity: parameters.len(), is_fact: *is_fact, body });
+                    self.functions.push(FunctionCode {
+                        name: declaration.name.text.into(),
+                        file,
+                        arity: parameters.len(),
+                        is_fact: *is_fact,
+                        body,
+                    });
                 }
                 _ => self.check_whole(file, stored.map(Stored::declaration).as_ref().unwrap_or(declaration))?,
             }
@@ -112,23 +125,22 @@ impl Library {
     }
 
     /// Registers an operator. A user's file may replace a stock definition of a foreign one, whose name has a dot.
-    fn add_operator(&mut self, signature: Signature, declaration: &Declaration) -> Checked<()> {
+    fn add_operator(&mut self, file: usize, declaration: &Declaration, stored: Option<Stored<'static>>) -> Checked<()> {
         let DeclarationKind::Operator { since, .. } = declaration.kind else { return Ok(()) };
-        let (id, name) = (self.operators.len(), signature.name.clone());
+        let (id, name, version) = (self.operators.len(), Arc::<str>::from(declaration.name.text), since.unwrap_or(0));
+        let may_replace = |old: usize| name.contains('.') && self.stock[self.operators[old].file] && !self.stock[file];
         let versions = self.versions.entry(name.clone()).or_default();
-        let version = since.unwrap_or(0);
         match versions.iter_mut().find(|(known, _)| *known == version) {
-            Some((_, old))
-                if name.contains('.')
-                    && self.stock[self.operators[*old].place.file]
-                    && !self.stock[signature.place.file] =>
-            {
-                *old = id
+            Some((_, old)) if may_replace(*old) => *old = id,
+            Some(_) => {
+                return Err((
+                    Place { file, span: declaration.name.span },
+                    format!("the operator `{name}` is already defined"),
+                ));
             }
-            Some(_) => return Err((signature.place, format!("the operator `{name}` is already defined"))),
             None => versions.push((version, id)),
         }
-        self.operators.push(signature);
+        self.operators.push(Operator { name, file, signature: Lazy::new(stored, || signature(file, declaration))? });
         Ok(())
     }
 
@@ -145,9 +157,9 @@ impl Library {
     }
 }
 
-fn signature(file: usize, declaration: &Declaration) -> Checked<Option<Signature>> {
+fn signature(file: usize, declaration: &Declaration) -> Checked<Signature> {
     let DeclarationKind::Operator { operands, attributes, commutative, .. } = &declaration.kind else {
-        return Ok(None);
+        unreachable!("it was declared as an operator")
     };
     let at = |span: Span| Place { file, span };
     if let Some(early) = operands.iter().rev().skip(1).find(|operand| operand.arity == Arity::Many) {
@@ -156,13 +168,13 @@ fn signature(file: usize, declaration: &Declaration) -> Checked<Option<Signature
     if *commutative && !operands.iter().map(|operand| operand.arity).eq([Arity::One; 2]) {
         return Err((at(declaration.name.span), "a commutative operator has exactly two operands".into()));
     }
-    Ok(Some(Signature {
+    Ok(Signature {
         name: declaration.name.text.into(),
         operands: operands.iter().map(|operand| (operand.name.text.into(), operand.arity)).collect(),
         attributes: attributes.iter().map(|it| (it.name.text.into(), it.value.is_some())).collect(),
         commutative: *commutative,
         place: at(declaration.name.span),
-    }))
+    })
 }
 
 impl<'s> Checker<'_, 's> {

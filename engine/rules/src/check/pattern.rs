@@ -114,7 +114,7 @@ impl<'s> Checker<'_, 's> {
             _ => {}
         }
         let id = self.operator(call.name, std::iter::empty())?;
-        let (signature, operands) = (&self.library.operators[id], self.list_pattern(&call.arguments)?);
+        let (signature, operands) = (self.library.signature(id)?, self.list_pattern(&call.arguments)?);
         let count = operands.before.len() + operands.after.len();
         if operands.rest.is_none() || count > signature.operands.len() {
             signature.check_count(count).or_else(|message| self.fail(span, message))?;

@@ -169,9 +169,9 @@ impl<'l> Session<'l> {
         subject: &Datum,
         next: Next<'_, 'l>,
     ) -> Outcome<bool> {
-        let signature = &self.library.operators[id];
+        let signature = self.library.signature(id)?;
         let Some(OpData { kind: OpKind::Named(named), operands: values, .. }) =
-            self.op_called(&signature.name, subject)?
+            self.op_called(&self.library.operators[id].name, subject)?
         else {
             return Ok(false);
         };

@@ -50,7 +50,7 @@ impl Session<'_> {
     /// Runs an operator's definition on its operands.
     pub(crate) fn define(&mut self, named: &Named, operands: &[Value]) -> Outcome<Datum> {
         let id = self.operator_named(&named.name)?;
-        let (signature, definition) = (&self.library.operators[id], self.library.definition(id)?);
+        let (signature, definition) = (self.library.signature(id)?, self.library.definition(id)?);
         let mut arguments = spread_operands(named, operands);
         if signature.is_variadic() {
             let many = arguments.split_off(signature.operands.len() - 1);
@@ -101,7 +101,7 @@ impl Session<'_> {
     /// The tensors among some arguments, and the positions of those left out. A bare number becomes a scalar tensor
     /// of the type of the last tensor.
     fn operands(&mut self, id: usize, arguments: &[Datum]) -> Outcome<(Vec<Value>, Vec<usize>)> {
-        let signature = &self.library.operators[id];
+        let signature = self.library.signature(id)?;
         signature.check_count(arguments.len()).map_err(Stop::failed)?;
         let dtypes = arguments.iter().filter_map(|it| Some(self.graph.ty(it.tensor().ok()?).dtype));
         let context = dtypes.rev().find(|dtype| *dtype != DType::Bool);
@@ -130,7 +130,7 @@ impl Session<'_> {
     }
 
     fn attributes(&mut self, id: usize, mut given: Vec<(usize, Attribute)>) -> Outcome<Vec<(Arc<str>, Attribute)>> {
-        let (signature, definition) = (&self.library.operators[id], self.library.definition(id)?);
+        let (signature, definition) = (self.library.signature(id)?, self.library.definition(id)?);
         let mut attributes = Vec::with_capacity(signature.attributes.len());
         for (position, ((name, _), default)) in signature.attributes.iter().zip(&definition.defaults).enumerate() {
             let value = match (given.iter().position(|(known, _)| *known == position), default) {
