@@ -41,14 +41,14 @@ impl Model {
     /// Compiles a model.
     pub fn new(source: Source, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options)?;
+        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
+        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads));
         let mut program = compiler.import(&source)?;
         let inputs = match &source {
             Source::Onnx(model) => model.inputs().to_vec(),
             Source::Text(..) => program.input_names.iter().cloned().zip(program.input_types().cloned()).collect(),
         };
         compiler.optimize(&mut program, RunOptions::default())?;
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads));
         let general = Variant::new(&source, cpu.as_ref(), program)?;
         Ok(Model {
             compiler,

@@ -10,15 +10,12 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module, ModuleReloc};
-use tenon_ir::{Error, Result};
+use tenon_ir::{DType, Error, Expr, OpKind, Result, Schedule, Structured, Type};
 use tenon_microkernels::Isa;
 
 use crate::emit::{emit, signature};
 use crate::kernel::{Entry, Interface, Kernel};
 use crate::pool::Pool;
-
-/// Fewer than this compile in about the time that a thread takes to get going.
-const KERNELS_PER_THREAD: usize = 6;
 
 /// Compiled kernels. Dropping this frees their code.
 pub struct Code {
@@ -46,7 +43,7 @@ impl Code {
         let built: Vec<OnceLock<Result<Built>>> = kernels.iter().map(|_| OnceLock::new()).collect();
         // Reusing a context saves more than allocation: its pages are already there.
         let contexts: Vec<_> = (0..pool.threads()).map(|_| Mutex::new(Context::new())).collect();
-        pool.run(kernels.len(), kernels.len() / KERNELS_PER_THREAD, |number, thread| {
+        pool.run(kernels.len(), usize::MAX, |number, thread| {
             let context = &mut contexts[thread].lock().unwrap_or_else(PoisonError::into_inner);
             _ = built[number].set(build(&kernels[number], isa, &target, context));
         });
@@ -89,6 +86,15 @@ impl Drop for Code {
             unsafe { module.free_memory() };
         }
     }
+}
+
+/// Compiles a small kernel and throws it away. A thread's first compilation is mostly page faults, and takes as long
+/// as all the kernels of a small model do.
+pub fn warm_up(isa: &Isa) -> Result<()> {
+    let ty = Type::new(DType::F32, [Expr::from(3_i64), Expr::from(21_i64)]);
+    let copy = Structured { schedule: Schedule::Vectorize(4), ..Structured::reshape(0, &ty, &ty)? };
+    let kernel = Kernel { kind: OpKind::Structured(copy.into()), operands: vec![ty] };
+    build(&kernel, isa, &target()?, &mut Context::new()).map(drop)
 }
 
 fn build(kernel: &Kernel, isa: &Isa, target: &OwnedTargetIsa, context: &mut Context) -> Result<Built> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Bindings, Constant, Program, Region, Result, Tensor};
 use tenon_microkernels::Isa;
 
-use crate::code::Code;
+use crate::code::{Code, warm_up};
 use crate::memory::{ALIGNMENT, Arena, Block};
 use crate::pool::Pool;
 use crate::routine::{Initializer, Lowering, Routine};
@@ -39,9 +39,13 @@ pub struct Executable {
 }
 
 impl Cpu {
-    /// A target with at most so many threads, counting the caller's.
+    /// Starts the threads, counting the caller's. They get ready to compile while the caller runs the rules.
     pub fn new(isa: Isa, threads: usize) -> Cpu {
-        Cpu { isa, pool: Arc::new(Pool::new(threads.clamp(1, MAX_THREADS))), globals: Mutex::default() }
+        Cpu {
+            isa,
+            pool: Arc::new(Pool::new(threads.min(MAX_THREADS), move || _ = warm_up(&isa))),
+            globals: Mutex::default(),
+        }
     }
 
     /// Compiles a verified program and runs its globals. `done_with` hears of each constant that a global has read.

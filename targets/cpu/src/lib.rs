@@ -10,6 +10,7 @@ mod host;
 mod kernel;
 mod memory;
 mod microkernel;
+mod placement;
 mod plan;
 mod pool;
 mod routine;

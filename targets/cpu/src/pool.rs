@@ -6,9 +6,11 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use crate::placement::{current_core, leave_core};
 
 /// Long enough to bridge the serial steps of a run, and short enough not to matter when idle.
 const SPIN: Duration = Duration::from_micros(300);
@@ -22,8 +24,7 @@ type Job<'a> = &'a (dyn Fn(usize) + Sync);
 #[derive(Debug)]
 pub struct Pool {
     shared: Arc<Shared>,
-    threads: usize,
-    workers: OnceLock<Vec<JoinHandle<()>>>,
+    workers: Vec<JoinHandle<()>>,
     /// The next task of each thread's share. Whoever holds the lock leads the workers.
     cursors: Mutex<Vec<Padded<AtomicUsize>>>,
 }
@@ -39,19 +40,28 @@ struct Shared {
     /// Points at a `Job` on the leader's stack, from before the job opens until every worker has left it.
     job: AtomicPtr<()>,
     sleepers: AtomicUsize,
+    /// Where the leader was when it last started or woke the workers.
+    leader_core: AtomicUsize,
     stop: AtomicBool,
     panicked: AtomicBool,
 }
 
 impl Pool {
-    /// A pool of `threads`, counting the caller. The workers start when there is first a job for them.
-    pub fn new(threads: usize) -> Pool {
-        let cursors = Mutex::new((0..threads).map(|_| Padded::default()).collect());
-        Pool { shared: Arc::default(), threads, workers: OnceLock::new(), cursors }
+    /// A pool of `threads`, counting the caller. Each worker first calls `prepare`, and no job waits for that.
+    pub fn new(threads: usize, prepare: impl Fn() + Send + Copy + 'static) -> Pool {
+        let shared = Arc::new(Shared { leader_core: current_core().into(), ..Shared::default() });
+        let spawn = |index: usize| {
+            let (shared, builder) =
+                (shared.clone(), thread::Builder::new().name(format!("tenon-{index}")).stack_size(8 << 20));
+            builder.spawn(move || shared.work(index, prepare))
+        };
+        // If the system refuses a thread, the pool is smaller.
+        let workers: Vec<_> = (1..threads).map_while(|index| spawn(index).ok()).collect();
+        Pool { cursors: Mutex::new((0..=workers.len()).map(|_| Padded::default()).collect()), shared, workers }
     }
 
     pub fn threads(&self) -> usize {
-        self.threads
+        self.workers.len() + 1
     }
 
     /// Calls `task(number, thread)` for each number below `tasks`, on at most `threads` threads. Each thread starts on
@@ -72,20 +82,13 @@ impl Pool {
         });
     }
 
-    fn spawn(&self, index: usize) -> std::io::Result<JoinHandle<()>> {
-        let shared = self.shared.clone();
-        thread::Builder::new().name(format!("tenon-{index}")).stack_size(8 << 20).spawn(move || shared.work(index))
-    }
-
     fn lead(&self, job: Job) {
         let shared = &*self.shared;
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
         shared.state.fetch_add(NEXT_JOB + OPEN, SeqCst);
-        // If the system refuses a thread, the others take its share.
-        let workers =
-            self.workers.get_or_init(|| (1..self.threads).filter_map(|index| self.spawn(index).ok()).collect());
         if shared.sleepers.load(SeqCst) > 0 {
-            workers.iter().for_each(|worker| worker.thread().unpark());
+            shared.leader_core.store(current_core(), Relaxed);
+            self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
         shared.attempt(job, 0);
         shared.state.fetch_and(!OPEN, Relaxed);
@@ -102,7 +105,9 @@ impl Pool {
 }
 
 impl Shared {
-    fn work(&self, index: usize) {
+    fn work(&self, index: usize, prepare: impl Fn()) {
+        leave_core(self.leader_core.load(Relaxed));
+        prepare();
         let mut seen = 0;
         while let Some(job) = self.next_job(seen) {
             seen = job;
@@ -136,13 +141,14 @@ impl Shared {
             }
             let idle = idle_since.elapsed();
             if idle > SPIN / 10 {
-                // The system may have put this thread on the leader's core.
+                // There may be more threads than cores.
                 thread::yield_now();
             }
             if idle > SPIN {
                 self.sleepers.fetch_add(1, SeqCst);
                 if self.state.load(SeqCst) / NEXT_JOB == seen {
                     thread::park();
+                    leave_core(self.leader_core.load(Relaxed));
                 }
                 self.sleepers.fetch_sub(1, SeqCst);
                 idle_since = Instant::now();
@@ -155,7 +161,7 @@ impl Shared {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.stop.store(true, SeqCst);
-        for worker in self.workers.take().unwrap_or_default() {
+        for worker in self.workers.drain(..) {
             worker.thread().unpark();
             _ = worker.join();
         }
@@ -168,7 +174,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_once_even_with_several_callers() {
-        let pool = Pool::new(3);
+        let pool = Pool::new(3, || {});
         thread::scope(|scope| {
             for _ in 0..3 {
                 scope.spawn(|| {
