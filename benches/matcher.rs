@@ -13,7 +13,7 @@ use tenon::{Compiler, Options, RunOptions, Source};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("{:<18} {:>12} {:>12}", "step, ms", "10,000 ops", "100,000 ops");

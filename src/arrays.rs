@@ -7,6 +7,7 @@ use npyz::WriterBuilder;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use tenon_ir::{DType, Tensor};
 use tenon_onnx::map_file;
+use tenon_pipeline::has_extension;
 
 use crate::Result;
 use crate::error::in_file;
@@ -32,10 +33,10 @@ const NAMES: [(DType, &str, Dtype); 13] = [
 
 /// Reads the tensors of a file, or the inputs in a folder.
 pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    match path.extension().and_then(|extension| extension.to_str()) {
+    match path {
         _ if path.is_dir() => read_numbered(path, "input"),
-        Some("npz") => read_npz(path).map_err(in_file(path)),
-        Some("safetensors") => read_safetensors(map_file(path)?).map_err(in_file(path)),
+        _ if has_extension(path, "npz") => read_npz(path).map_err(in_file(path)),
+        _ if has_extension(path, "safetensors") => read_safetensors(map_file(path)?).map_err(in_file(path)),
         _ => Err(in_file(path)("expected a .npz or .safetensors file, or a folder of input_N.pb files")),
     }
 }
@@ -57,9 +58,9 @@ pub fn write(path: &Path, tensors: &[(String, Tensor)]) -> Result<()> {
 }
 
 pub(crate) fn encode(path: &Path, tensors: &[(String, Tensor)]) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-    let bytes = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("npz") => encode_npz(tensors),
-        Some("safetensors") => encode_safetensors(tensors),
+    let bytes = match path {
+        _ if has_extension(path, "npz") => encode_npz(tensors),
+        _ if has_extension(path, "safetensors") => encode_safetensors(tensors),
         _ => {
             let file = |(number, (name, tensor)): (usize, &(String, _))| {
                 (path.join(format!("output_{number}.pb")), tenon_onnx::encode_tensor(name, tensor))

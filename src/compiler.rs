@@ -6,7 +6,7 @@ use std::path::Path;
 use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
 use tenon_onnx::OnnxModel;
-use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, StockFile};
+use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, StockFile, has_extension};
 use tenon_rules::{Session, Weights};
 
 use crate::error::in_file;
@@ -37,7 +37,7 @@ pub struct Compiler {
 impl Source {
     /// Reads the text IR from a `.tenon` file, and ONNX from any other.
     pub fn read(path: &Path) -> Result<Source> {
-        if path.extension().is_none_or(|extension| extension != files::TEXT_EXTENSION) {
+        if !has_extension(path, files::TEXT_EXTENSION) {
             return Ok(Source::Onnx(OnnxModel::read(path)?));
         }
         let (text, beside) = (std::fs::read_to_string(path).map_err(in_file(path))?, files::weights_path(path));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use tenon_ir::{Bindings, DType, Program, Tensor, Type, bail, ensure};
-use tenon_pipeline::{Config, Params, Request, RunOptions};
+use tenon_pipeline::{Config, Params, Request, RunOptions, has_extension};
 use tenon_rules::Class;
 use tenon_syntax::Source;
 
@@ -45,7 +45,7 @@ pub enum Verdict {
 pub fn find(path: &Path) -> Result<Vec<PathBuf>> {
     let entries =
         walkdir::WalkDir::new(path).sort_by_file_name().into_iter().collect::<std::result::Result<Vec<_>, _>>();
-    let wanted = |file: &PathBuf| file.is_file() && (file == path || file.extension().is_some_and(|it| it == "golden"));
+    let wanted = |file: &PathBuf| file.is_file() && (file == path || has_extension(file, "golden"));
     Ok(entries.map_err(in_file(path))?.into_iter().map(walkdir::DirEntry::into_path).filter(wanted).collect())
 }
 
@@ -81,7 +81,7 @@ pub fn check(path: &Path, options: &Options, bless: bool) -> Result<Verdict> {
         classes.max().unwrap_or(Class::Exact),
     )?;
 
-    if expected.trim().lines().eq(actual.lines()) {
+    if expected.trim().lines().map(str::trim_end).eq(actual.lines()) {
         return Ok(Verdict::Passed);
     }
     ensure!(

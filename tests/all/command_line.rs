@@ -18,7 +18,7 @@ fn every_array_format_goes_in_and_out() {
         [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), &data].concat(),
     );
     for files in
-        ["--input x=x.npy --output a.npz", "--inputs a.npz --output b.safetensors", "--inputs b.safetensors --output c"]
+        ["--input x=x.npy --output a.NPZ", "--inputs a.NPZ --output b.safetensors", "--inputs b.safetensors --output c"]
     {
         folder.tenon(&format!("run model.tenon {files}")).succeeds();
     }

@@ -157,5 +157,7 @@ fn a_users_function_hides_a_stock_one_only_from_users_files() {
 #[test]
 fn files_as_people_save_them_work() {
     let rules = "\u{feff}# Déjà vu.\r\nrule r: exact\r\n\trelu(x) => cos(x)\r\n";
-    assert_contains(&simplified(rules, "%y = relu(%x)\r").unwrap(), "cos(");
+    for rules in [rules, &rules.replace('\n', "")] {
+        assert_contains(&simplified(rules, "%y = relu(%x)\r").unwrap(), "cos(");
+    }
 }

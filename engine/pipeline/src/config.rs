@@ -9,7 +9,7 @@ use tenon_ir::{bail, ensure, suggestion};
 use tenon_rules::Class;
 use tenon_syntax::Source;
 
-use crate::files::{self, Location};
+use crate::files::{self, Location, has_extension};
 use crate::{Error, Stock};
 
 /// How long a chain of `extends` may be.
@@ -85,7 +85,7 @@ impl Config {
         ensure!(depth < MAX_EXTENDS, "pipelines extend each other in a circle");
         let mut merged = match &self.extends {
             Some(name) => {
-                let path = folder.filter(|_| name.ends_with(".toml")).map(|folder| folder.join(name));
+                let path = folder.filter(|_| has_extension(name.as_ref(), "toml")).map(|folder| folder.join(name));
                 let source = path.as_deref().map_or_else(|| stock.pipeline(name), files::read)?;
                 Config::parse::<Config>(&source)?.merge(stock, path.as_deref().and_then(Path::parent), depth + 1)?
             }

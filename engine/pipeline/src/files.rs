@@ -98,6 +98,11 @@ impl Location {
     }
 }
 
+/// Whether a path has an extension, in either letter case.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
 pub(crate) fn read(path: &Path) -> Result<Source, Error> {
     let text = std::fs::read_to_string(path).map_err(|source| Error::Read { path: path.into(), source })?;
     Ok(Source { name: path.display().to_string(), text: text.into() })
@@ -106,9 +111,5 @@ pub(crate) fn read(path: &Path) -> Result<Source, Error> {
 fn files_below(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().collect::<Result<Vec<_>, _>>();
     let entries = entries.map_err(|error| Error::Read { path: folder.into(), source: error.into() })?;
-    Ok(entries
-        .into_iter()
-        .map(walkdir::DirEntry::into_path)
-        .filter(|path| path.extension().is_some_and(|it| it == extension))
-        .collect())
+    Ok(entries.into_iter().map(walkdir::DirEntry::into_path).filter(|path| has_extension(path, extension)).collect())
 }

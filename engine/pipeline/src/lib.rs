@@ -8,6 +8,6 @@ mod run;
 
 pub use config::{Config, Params};
 pub use error::Error;
-pub use files::{Stock, StockFile};
+pub use files::{Stock, StockFile, has_extension};
 pub use pipeline::{Pipeline, Request};
 pub use run::{RunOptions, StepReport};

@@ -129,6 +129,7 @@ impl Cpu {
                 .for_each(|(&position, tensor)| lowering.stored[position] = Some(tensor.clone()));
             held.push(tensors);
         }
+        arena.prefer_huge_pages();
         Ok(held)
     }
 }

@@ -11,8 +11,9 @@ use tenon_ir::{Error, Result};
 /// Every buffer starts on a cache line.
 pub const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+const LARGE: usize = 2 * HUGE_PAGE;
 
-/// Zeroed pages, huge where that pays: first touching small ones costs several times as much as filling them.
+/// Zeroed pages.
 #[derive(Debug)]
 pub struct Arena {
     pages: MmapRaw,
@@ -29,20 +30,23 @@ pub enum Block {
 
 impl Arena {
     pub fn new(size: usize) -> Result<Arena> {
-        let huge = size >= 2 * HUGE_PAGE;
-        let reserved = if huge { size.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { size.max(1) };
-        let mut options = MmapOptions::new();
-        if !huge {
+        let (large, mut options) = (size >= LARGE, MmapOptions::new());
+        if !large {
             // One call is cheaper than a fault for each page.
             options.populate();
         }
+        let reserved = if large { size.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { size.max(1) };
         let pages = MmapRaw::from(options.len(reserved).map_anon().map_err(|_| no_memory(size))?);
+        Ok(Arena { start: if large { pages.as_ptr().align_offset(HUGE_PAGE) } else { 0 }, pages, size })
+    }
+
+    /// Asks for huge pages: at once for memory that is still untouched, and in the system's own time for the rest.
+    /// They are a little faster to use, but in a virtual machine a fresh one can take milliseconds to arrive.
+    pub fn prefer_huge_pages(&self) {
         #[cfg(target_os = "linux")]
-        if huge {
-            // Only a hint: without it, the pages are small.
-            _ = pages.advise(memmap2::Advice::HugePage);
+        if self.size >= LARGE {
+            _ = self.pages.advise(memmap2::Advice::HugePage);
         }
-        Ok(Arena { start: if huge { pages.as_ptr().align_offset(HUGE_PAGE) } else { 0 }, pages, size })
     }
 
     pub fn size(&self) -> usize {

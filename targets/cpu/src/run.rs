@@ -52,8 +52,11 @@ impl Runner<'_> {
         };
         let plan = &*workspace.plan.insert(plan);
         let needed = plan.buffer_bytes + plan.scratch_bytes * self.pool.threads();
-        let arena =
-            workspace.arena.take().filter(|arena| arena.size() >= needed).map_or_else(|| Arena::new(needed), Ok)?;
+        let arena = workspace
+            .arena
+            .take()
+            .filter(|arena| arena.size() >= needed)
+            .map_or_else(|| Arena::new(needed).inspect(Arena::prefer_huge_pages), Ok)?;
         let arena = workspace.arena.insert(arena).address();
 
         let mut buffers: SmallVec<[*mut u8; 64]> =
