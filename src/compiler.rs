@@ -82,6 +82,11 @@ impl Compiler {
         Ok(Compiler { pipeline, target, isa })
     }
 
+    /// Whether an operator is defined at a version of its operator set.
+    pub fn defines(&self, operator: &str, version: u32) -> bool {
+        self.pipeline.library().operator_at(operator, version).is_some()
+    }
+
     /// Keeps only these steps of the pipeline, in this order.
     pub fn select_steps(&mut self, names: &[impl AsRef<str>]) -> Result<()> {
         Ok(self.pipeline.select_steps(names)?)
@@ -128,8 +133,34 @@ impl Compiler {
         Ok(tenon_cpu::Cpu::new(self.isa, 1).listing(program)?)
     }
 
-    pub(crate) fn import_for(&self, model: &OnnxModel, input_types: &[Type]) -> Result<Program> {
-        Ok(model.import(&mut self.session(), input_types)?)
+    /// Types a model for exactly the shapes of some inputs, and for the values of those that decide other shapes.
+    /// Returns those inputs too, with their positions.
+    pub(crate) fn import_exactly(
+        &self,
+        model: &OnnxModel,
+        inputs: &[&Tensor],
+    ) -> Result<(Program, Vec<(usize, Tensor)>)> {
+        let (types, mut fixed): (Vec<Type>, _) = (inputs.iter().map(|input| input.ty()).collect(), Vec::new());
+        loop {
+            match model.import(&mut self.session(), &types, &fixed) {
+                // A fixed input is no longer read, so each round adds new ones.
+                Err(tenon_onnx::Error::NeedsValues(wanted, _)) => {
+                    for position in wanted {
+                        // A copy, since the caller's tensor may be a view of much more.
+                        let input = inputs[position];
+                        fixed.push((
+                            position,
+                            Tensor::from_numbers(input.dtype(), input.shape().to_vec(), input.numbers())?,
+                        ));
+                    }
+                }
+                other => return Ok((other?, fixed)),
+            }
+        }
+    }
+
+    fn import_for(&self, model: &OnnxModel, input_types: &[Type]) -> Result<Program> {
+        Ok(model.import(&mut self.session(), input_types, &[])?)
     }
 
     pub(crate) fn read_text(&self, text: &tenon_syntax::Source, weights: Weights) -> Result<Program> {

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tenon_cpu::{Cpu, Executable};
 use tenon_ir::{Bindings, Program, Tensor, Type, ensure, suggestion};
+use tenon_onnx::OnnxModel;
 use tenon_pipeline::RunOptions;
 
-use crate::{Compiler, Options, Result, Source, Target};
+use crate::{Compiler, Error, Options, Result, Source, Target};
 
 /// How many variants are kept. The one used longest ago makes room.
 const MAX_VARIANTS: usize = 16;
@@ -20,7 +21,9 @@ pub struct Model {
     source: Source,
     cpu: Option<Cpu>,
     inputs: Vec<(String, Type)>,
-    general: Variant,
+    output_names: Vec<String>,
+    /// There is none if some shape is known only once the inputs are.
+    general: Option<Variant>,
     /// Each is for inputs of exactly one set of shapes. The one used last is first.
     variants: Mutex<VecDeque<Arc<Variant>>>,
     compilations: AtomicUsize,
@@ -29,6 +32,8 @@ pub struct Model {
 struct Variant {
     /// With native code, this is only the interface.
     program: Program,
+    /// The inputs whose values it was compiled for, with their positions.
+    fixed: Vec<(usize, Tensor)>,
     executable: Option<Executable>,
 }
 
@@ -43,22 +48,21 @@ impl Model {
         let compiler = Compiler::new(options)?;
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads));
-        let mut program = compiler.import(&source)?;
-        let inputs = match &source {
-            Source::Onnx(model) => model.inputs().to_vec(),
-            Source::Text(..) => program.input_names.iter().cloned().zip(program.input_types().cloned()).collect(),
+        let program = match compiler.import(&source) {
+            Err(Error::Onnx(tenon_onnx::Error::NeedsValues(..))) => None,
+            other => Some(other?),
         };
-        compiler.optimize(&mut program, RunOptions::default())?;
-        let general = Variant::new(&source, cpu.as_ref(), program)?;
-        Ok(Model {
-            compiler,
-            source,
-            cpu,
-            inputs,
-            general,
-            variants: Mutex::default(),
-            compilations: AtomicUsize::new(1),
-        })
+        let (inputs, output_names) = match (&source, &program) {
+            (Source::Onnx(model), _) => (model.inputs().to_vec(), model.outputs().to_vec()),
+            (_, Some(it)) => {
+                (it.input_names.iter().cloned().zip(it.input_types().cloned()).collect(), it.output_names.clone())
+            }
+            (_, None) => unreachable!("only ONNX can need values"),
+        };
+        let (variants, compilations) = Default::default();
+        let mut model = Model { compiler, source, cpu, inputs, output_names, general: None, variants, compilations };
+        model.general = program.map(|program| model.compile(program, Vec::new())).transpose()?;
+        Ok(model)
     }
 
     /// The name and declared type of each input.
@@ -68,17 +72,19 @@ impl Model {
 
     /// The name of each output.
     pub fn output_names(&self) -> &[String] {
-        &self.general.program.output_names
+        &self.output_names
     }
 
-    /// How many times the model has been compiled: once, and once more for each variant.
+    /// How many times the model has been compiled, counting each variant.
     pub fn compilations(&self) -> usize {
         self.compilations.load(Ordering::Relaxed)
     }
 
     /// How many kernels one run launches; none on the reference target.
     pub fn dispatches(&self) -> usize {
-        self.general.executable.as_ref().map_or(0, Executable::launches)
+        let variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        let variant = self.general.as_ref().or(variants.front().map(Arc::as_ref));
+        variant.and_then(|it| it.executable.as_ref()).map_or(0, Executable::launches)
     }
 
     /// Puts named tensors in the order of the inputs. One with an empty name goes by its position.
@@ -104,43 +110,48 @@ impl Model {
 
     /// Computes the outputs from inputs in the order of [`Model::inputs`].
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        let mismatch = match self.general.program.bind(inputs) {
-            Ok(_) => return self.general.run(inputs),
-            Err(mismatch) => mismatch,
-        };
-        let (Source::Onnx(model), true) = (&self.source, inputs.len() == self.inputs.len()) else {
-            return Err(mismatch.into());
-        };
-        Bindings::of_inputs(self.inputs.iter().map(|(name, ty)| (name.as_str(), ty)), inputs)?;
+        match (&self.general, &self.source) {
+            (Some(general), Source::Text(..)) => general.run(inputs),
+            (Some(general), _) if general.accepts(inputs) => general.run(inputs),
+            (_, Source::Onnx(model)) => self.variant(model, inputs)?.run(inputs),
+            (None, Source::Text(..)) => unreachable!("only ONNX can need values"),
+        }
+    }
 
+    fn variant(&self, model: &OnnxModel, inputs: &[&Tensor]) -> Result<Arc<Variant>> {
+        ensure!(inputs.len() == self.inputs.len(), "there must be {} inputs, not {}", self.inputs.len(), inputs.len());
+        Bindings::of_inputs(self.inputs.iter().map(|(name, ty)| (name.as_str(), ty)), inputs)?;
         let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = variants.iter().position(|variant| variant.program.bind(inputs).is_ok());
+        let known = variants.iter().position(|variant| variant.accepts(inputs));
         let variant = match known.and_then(|position| variants.remove(position)) {
             Some(variant) => variant,
-            None => {
-                let mut program =
-                    self.compiler.import_for(model, &inputs.iter().map(|input| input.ty()).collect::<Vec<_>>())?;
-                self.compiler.optimize(&mut program, RunOptions::default())?;
-                self.compilations.fetch_add(1, Ordering::Relaxed);
-                Arc::new(Variant::new(&self.source, self.cpu.as_ref(), program)?)
-            }
+            None => Arc::new(
+                self.compiler
+                    .import_exactly(model, inputs)
+                    .and_then(|(program, fixed)| self.compile(program, fixed))?,
+            ),
         };
         variants.push_front(variant.clone());
         variants.truncate(MAX_VARIANTS);
-        drop(variants);
-        variant.run(inputs)
+        Ok(variant)
+    }
+
+    fn compile(&self, mut program: Program, fixed: Vec<(usize, Tensor)>) -> Result<Variant> {
+        self.compilations.fetch_add(1, Ordering::Relaxed);
+        self.compiler.optimize(&mut program, RunOptions::default())?;
+        let Some(cpu) = &self.cpu else { return Ok(Variant { program, fixed, executable: None }) };
+        let release = |weight: &Tensor| {
+            if let Source::Onnx(model) = &self.source {
+                model.release(weight);
+            }
+        };
+        Ok(Variant { executable: Some(cpu.compile(&program, &release)?), program: program.interface(), fixed })
     }
 }
 
 impl Variant {
-    fn new(source: &Source, cpu: Option<&Cpu>, program: Program) -> Result<Variant> {
-        let Some(cpu) = cpu else { return Ok(Variant { program, executable: None }) };
-        let release = |weight: &Tensor| {
-            if let Source::Onnx(model) = source {
-                model.release(weight);
-            }
-        };
-        Ok(Variant { executable: Some(cpu.compile(&program, &release)?), program: program.interface() })
+    fn accepts(&self, inputs: &[&Tensor]) -> bool {
+        self.program.bind(inputs).is_ok() && self.fixed.iter().all(|(position, value)| inputs[*position] == value)
     }
 
     fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -57,7 +57,8 @@ rule vectorize_reduction: real in tiles
   v @ (tensor [..] _)
   if not is_scheduled(v)
   let [.., k] = inner_loops(v)
-  if any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v)) for read in reads(body(v)))
+  if any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
+    for read in reads(body(v)))
   => vectorize_reductions(v, unroll)
 
 rule vectorize_elements: exact in tiles

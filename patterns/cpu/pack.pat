@@ -5,7 +5,8 @@
 rule summed_axis_last: exact
   v @ (tensor [..] _)
   let [left @ x[..i], _] = product(v)
-  if not is_constant(x) and not any(is_consecutive(left, k) and not uses_any(i[axis_along(left, k)], loops(v)) for k in inner_loops(v))
+  if not is_constant(x)
+    and not any(is_consecutive(left, k) and not uses_any(i[axis_along(left, k)], loops(v)) for k in inner_loops(v))
   for k in inner_loops(v)
   let axis = position(i, k)
   if axis != none and axis < rank(x) - 1

@@ -43,11 +43,14 @@ fn row_span(x, root, shared) =
 # One batch and one panel of columns to a tile. Weights that do not stay in cache are walked once, panel by panel.
 fn product_tiling(root, shared, products, rows) = {
   let columns = [axis for axis in shared if any(axes_in(x, root)[-1] == axis for x in products)];
-  let batch = [axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)];
+  let batch = [
+    axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)
+  ];
   let row_loops = spread(root, without(shared, [..batch, ..columns]), rows);
   let column_loops = [[axis, tile_columns] for axis in columns];
   let weights = sum([bytes(source(product(x)[1])) for x in products]);
-  let inner = if known(weights <= level_2_cache // 4) then [..row_loops, ..column_loops] else [..column_loops, ..row_loops];
+  let inner =
+    if known(weights <= level_2_cache // 4) then [..row_loops, ..column_loops] else [..column_loops, ..row_loops];
   [..[[axis, 1] for axis in batch], ..inner]
 }
 
@@ -61,6 +64,8 @@ fn spread(v, axes, budget) = match axes {
       if axis == rank(v) - 1 then round_up(budget, lanes)
       else if is_static(n) and is_static(budget) and n > 0 then ceil_div(n, ceil_div(n, budget))
       else budget;
-    [..(if outer is [] then [] else spread(v, outer, max(1, budget // max(1, n)))), [axis, max(1, size)]]
+    # A budget that is symbolic already is not divided again, which keeps the extents of tiles simple.
+    let rest = if outer is [] or not is_static(budget) then 1 else max(1, budget // max(1, n));
+    [..spread(v, outer, rest), [axis, max(1, size)]]
   },
 }

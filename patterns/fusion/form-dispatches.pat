@@ -39,7 +39,8 @@ fn feeds_rows(v, u) = not shares_weights(u) and all(product(u)[0] is read for re
 
 # Leaves out the deepest members until the buffers fit. They form dispatches of their own when the step repeats.
 fn within_cap(root, members) =
-  if members is [] or len(without(unique([x for v in [root, ..members] for x in inputs(v)]), members)) < max_buffers then members
+  if members is [] or len(without(unique([x for v in [root, ..members] for x in inputs(v)]), members)) < max_buffers
+    then members
   else {
     let deepest = max([depth(v) for v in members]);
     within_cap(root, [v for v in members if depth(v) < deepest])

@@ -72,7 +72,10 @@ fact is_widening(v) = is_map(v) and not inputs(v) is [] and width(dtype(largest_
 # The two reads whose products v sums, if that is its one innermost reduction and it is of f32.
 fact factors(v) =
   if is_reduction(v) and dtype(v) == f32 then
-    match [e for e in reductions(body(v)) if len(reductions(e)) == 1] { [sum [..] a @ _[..] * b @ _[..]] => [a, b], _ => none }
+    match [e for e in reductions(body(v)) if len(reductions(e)) == 1] {
+      [sum [..] a @ _[..] * b @ _[..]] => [a, b],
+      _ => none,
+    }
   else none
 
 # The factors of a matrix product, a convolution or the like: first the one that is the same in every column.

@@ -1,4 +1,4 @@
-# ONNX's reductions and normalisations.
+# ONNX's reductions.
 
 # Reduces x as ONNX's attributes say, by a function of the axes.
 fn reduction(x, axes, keepdims, noop_with_empty_axes, reduce) = {
@@ -17,33 +17,45 @@ op onnx.ReduceMin(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
   reduction(x, axes, keepdims, noop_with_empty_axes, axes -> reduce_min(x; axes))
 op onnx.ReduceMax(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
   reduction(x, axes, keepdims, noop_with_empty_axes, axes -> reduce_max(x; axes))
+op onnx.ReduceL1(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
+  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> reduce_sum(abs(x); axes))
+op onnx.ReduceSumSquare(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
+  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> reduce_sum(x * x; axes))
+op onnx.ReduceL2(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
+  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> through_floats(x, y -> sqrt(reduce_sum(y * y; axes))))
+op onnx.ReduceLogSum(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
+  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> through_floats(x, y -> log(reduce_sum(y; axes))))
+op onnx.ReduceLogSumExp(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
+  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> through_floats(x, y -> log_sum_exp(y, axes)))
 
 op onnx.ReduceSum(x; axes = none, keepdims = 1) since 1 = onnx.ReduceSum(x, as_operand(axes); keepdims)
 op onnx.ReduceMean(x; axes = none, keepdims = 1) since 1 = onnx.ReduceMean(x, as_operand(axes); keepdims)
 op onnx.ReduceProd(x; axes = none, keepdims = 1) since 1 = onnx.ReduceProd(x, as_operand(axes); keepdims)
 op onnx.ReduceMin(x; axes = none, keepdims = 1) since 1 = onnx.ReduceMin(x, as_operand(axes); keepdims)
 op onnx.ReduceMax(x; axes = none, keepdims = 1) since 1 = onnx.ReduceMax(x, as_operand(axes); keepdims)
+op onnx.ReduceL1(x; axes = none, keepdims = 1) since 1 = onnx.ReduceL1(x, as_operand(axes); keepdims)
+op onnx.ReduceSumSquare(x; axes = none, keepdims = 1) since 1 = onnx.ReduceSumSquare(x, as_operand(axes); keepdims)
+op onnx.ReduceL2(x; axes = none, keepdims = 1) since 1 = onnx.ReduceL2(x, as_operand(axes); keepdims)
+op onnx.ReduceLogSum(x; axes = none, keepdims = 1) since 1 = onnx.ReduceLogSum(x, as_operand(axes); keepdims)
+op onnx.ReduceLogSumExp(x; axes = none, keepdims = 1) since 1 = onnx.ReduceLogSumExp(x, as_operand(axes); keepdims)
+
+# An infinite maximum is not subtracted, as that would make NaN.
+fn log_sum_exp(x, axes) = {
+  let shift = map(reduce_max(x; axes), e -> if abs(e) == inf then 0 else e);
+  log(reduce_sum(exp(x - shift); axes)) + shift
+}
 
 op onnx.GlobalAveragePool(x) since 1 = reduce_mean(x; axes = range(2, rank(x)))
 op onnx.GlobalMaxPool(x) since 1 = reduce_max(x; axes = range(2, rank(x)))
 
-op onnx.Softmax(x; axis = -1) since 13 = softmax(x; axis = wrap(axis, rank(x)))
+op onnx.ArgMax(x; axis = 0, keepdims = 1, select_last_index = 0) since 1 =
+  reduction(x, as_operand([axis]), keepdims, 0, axes -> place_of(x, reduce_max(x; axes), axes[0], select_last_index))
+op onnx.ArgMin(x; axis = 0, keepdims = 1, select_last_index = 0) since 1 =
+  reduction(x, as_operand([axis]), keepdims, 0, axes -> place_of(x, reduce_min(x; axes), axes[0], select_last_index))
 
-# This version spans every axis from the given one on.
-op onnx.Softmax(x; axis = 1) since 1 =
-  if wrap(axis, rank(x)) == rank(x) - 1 then onnx.Softmax(x)
-  else reshape(onnx.Softmax(onnx.Flatten(x; axis)), shape(x))
-
-op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 17 = {
-  # The statistics are never narrower than the input.
-  let wide = if dtype(x) == f64 then x else as_type(x, onnx_type(stash_type));
-  let [y, ..statistics] = standardize(wide; axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
-  let scaled = as_type(y, dtype(x)) * scale;
-  [if bias == none then scaled else scaled + bias, ..[as_type(s, onnx_type(stash_type)) for s in statistics]]
-}
-
-op onnx.BatchNormalization(x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, training_mode = 0) since 9 = {
-  require training_mode == 0, "training is not supported";
-  let channels = vector -> per_channel(as_type(vector, dtype(x)), x);
-  (x - channels(mean)) * (channels(scale) / sqrt(channels(variance) + epsilon)) + channels(bias)
+# The first or last position on an axis at which x has its extreme, or NaN.
+fn place_of(x, extreme, axis, last) = tensor [..i < shape(extreme)] {
+  let n = shape(x)[axis];
+  let found = k -> { let e = x[..splice(i, axis, [k])]; e == extreme[..i] or e != e };
+  if last == 1 then max [k < n] select(found(k), k, 0) else min [k < n] select(found(k), k, n - 1)
 }

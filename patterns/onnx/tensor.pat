@@ -11,11 +11,12 @@ op onnx.ConstantOfShape(shape; value = none) since 9 =
   if value == none then fill(; shape = elements(shape), value = 0, dtype = f32)
   else fill(; shape = elements(shape), value = elements(value)[0], dtype = dtype(value))
 
-op onnx.Range(start: T[..], limit: T[..], delta: T[..]) since 11 = {
+op onnx.Range(start: T[..], limit: T[..], delta: T[..]; stash_type = 1) since 11 = {
   let [[from], [to], [step]] = [elements(start), elements(limit), elements(delta)];
   require step != 0, "the step must not be zero";
   let size = if is_float(T) then i64(ceil((to - from) / step)) else -((from - to) // step);
-  tensor [i < max(size, 0)] cast(from, T) + cast(i, T) * cast(step, T)
+  let wide = if is_float(T) and width(T) < 4 then onnx_type(stash_type) else T;
+  tensor [i < max(size, 0)] cast(cast(from, wide) + cast(i, wide) * cast(step, wide), T)
 }
 
 op onnx.Shape(x; start = 0, end = none) since 1 = {
@@ -42,7 +43,8 @@ fn target_extent(x, axis, n, allowzero) =
 op onnx.Flatten(x; axis = 1) since 1 = reshape(x, [prod(take(shape(x), axis)), prod(drop(shape(x), axis))])
 
 op onnx.Squeeze(x, axes?) since 13 = {
-  let gone = if axes == none then [a for a in all_axes(x) if is_one(shape(x)[a])] else wrap_all(elements(axes), rank(x));
+  let gone =
+    if axes == none then [a for a in all_axes(x) if is_one(shape(x)[a])] else wrap_all(elements(axes), rank(x));
   require all(shape(x)[a] == 1 for a in gone), ["the axes ", gone, " of ", x, " are not all of extent 1"];
   reshape(x, pick(shape(x), without(all_axes(x), gone)))
 }
@@ -74,7 +76,8 @@ op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
   ];
   slice(x; starts = [run[0] for run in runs], steps = [run[1] for run in runs], sizes = [run[2] for run in runs])
 }
-op onnx.Slice(x; starts, ends, axes = none) since 1 = onnx.Slice(x, as_operand(starts), as_operand(ends), as_operand(axes))
+op onnx.Slice(x; starts, ends, axes = none) since 1 =
+  onnx.Slice(x, as_operand(starts), as_operand(ends), as_operand(axes))
 
 # The start, step and size of a slice of an axis of extent n.
 fn slice_run(n, start, end, step) = {

@@ -15,7 +15,8 @@ op slice(x; starts, steps, sizes) = tensor [..i < sizes] x[..[starts[a] + steps[
 
 # A negative amount crops.
 op pad(x; before, after, value = 0) =
-  tensor [..i < [before[a] + shape(x)[a] + after[a] for a in all_axes(x)]] x[..[i[a] - before[a] for a in all_axes(x)]] ?? value
+  tensor [..i < [before[a] + shape(x)[a] + after[a] for a in all_axes(x)]]
+    x[..[i[a] - before[a] for a in all_axes(x)]] ?? cast(value, dtype(x))
 
 op concat(..xs; axis) = {
   require len(xs) > 0, "there is nothing to concatenate";
@@ -34,11 +35,11 @@ fn read_parts(xs, axis, i) = match xs {
 # A negative position counts from the end, and one out of range is a run-time error.
 op gather(x, positions; axis) = {
   require not is_float(dtype(positions)), ["positions must be integers, but they are ", positions];
-  tensor [..outer < take(shape(x), axis), ..i < shape(positions), ..inner < drop(shape(x), axis + 1)] {
-    let k = i64(positions[..i]);
-    x[..outer, if k < 0 then k + shape(x)[axis] else k, ..inner]
-  }
+  tensor [..outer < take(shape(x), axis), ..i < shape(positions), ..inner < drop(shape(x), axis + 1)]
+    x[..outer, counted_from_end(positions[..i], shape(x)[axis]), ..inner]
 }
+
+fn counted_from_end(position, extent) = { let k = i64(position); if k < 0 then k + extent else k }
 
 op fill(; shape, value, dtype) = tensor [..i < shape] cast(value, dtype)
 

@@ -4,7 +4,8 @@
 # The longest chain of producers that is cloned. It bounds the code that many users of one chain can make.
 param max_chain = 8
 
-# The largest constant that is cloned. A dispatch that holds one cannot share its code with others, so the default is none.
+# The largest constant that is cloned. A dispatch that holds one cannot share its code with others, so the
+# default is none.
 param max_constant_bytes = 0
 
 # How many cheap producers lie in a row up to v.

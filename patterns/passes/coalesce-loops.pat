@@ -46,7 +46,8 @@ rule coalesce_reduction: exact in tiles
   let counts = [extent(j) for j in t]
   if len(t) > 1 and all(is_static(n) for n in counts) and prod(counts) <= max_trips
   => with_part(v, outer,
-       sum [trip < prod(counts)] substitute(tile, t, [trip // prod(drop(counts, a + 1)) % n for [a, n] in enumerate(counts)]))
+       sum [trip < prod(counts)]
+         substitute(tile, t, [trip // prod(drop(counts, a + 1)) % n for [a, n] in enumerate(counts)]))
 
 # Threads share a grid evenly however few trips its outermost loop has.
 rule coalesce_grid: exact in dispatch

@@ -21,7 +21,8 @@ rule divide_by_constant: real
   if 1e-30 < abs(c) and abs(c) < 1e30
   => x * (1 / c)
 
-# A root is zero or far from it, so its reciprocal cannot overflow. One division for each row replaces one for each element.
+# A root is zero or far from it, so its reciprocal cannot overflow. One division for each row replaces one
+# for each element.
 rule divide_by_root: real
   y @ (x / root @ sqrt(_)) if dtype(x) == f32 and not known(shape(root) == shape(y)) => x * (1 / root)
 

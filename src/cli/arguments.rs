@@ -17,6 +17,8 @@ pub enum Command {
     Bench(Bench),
     /// Run the pipeline on a model and print the result
     Opt(Opt),
+    /// List an ONNX model's inputs, outputs and operators
+    Inspect(Inspect),
     /// Run golden files
     Test(Test),
 }
@@ -66,6 +68,14 @@ pub struct Opt {
     /// Report each step's milliseconds and rules on standard error
     #[arg(long)]
     pub timing: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// An ONNX file
+    pub model: PathBuf,
     #[command(flatten)]
     pub common: Common,
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tenon::golden::{self, Verdict};
 use tenon::{Compiler, Model, Options, RunOptions, Source, Tensor, arrays};
 
-use crate::arguments::{Bench, Emit, Inputs, Opt, Run, Test};
+use crate::arguments::{Bench, Emit, Inputs, Inspect, Opt, Run, Test};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
@@ -77,6 +77,26 @@ pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
             tenon::write_files(&[(path.clone(), compiler.cranelift_ir(&program)?.into_bytes())])?
         }
         (Emit::Clif, None) => write!(out, "{}", compiler.cranelift_ir(&program)?)?,
+    }
+    Ok(())
+}
+
+pub fn inspect(arguments: &Inspect, out: &mut impl Write) -> Outcome {
+    let (compiler, source) = (Compiler::new(&arguments.common.options()?)?, Source::read(&arguments.model)?);
+    let Source::Onnx(model) = &source else {
+        return Err("this is not an ONNX file; `tenon opt` prints the text IR".into());
+    };
+    model.inputs().iter().try_for_each(|(name, ty)| writeln!(out, "input  {name}: {ty}"))?;
+    // The outputs have types only if every node does.
+    let program = compiler.import(&source).ok();
+    for (position, name) in model.outputs().iter().enumerate() {
+        let ty = program.as_ref().map(|it| format!(": {}", it.graph.ty(it.graph.outputs()[position])));
+        writeln!(out, "output {name}{}", ty.unwrap_or_default())?;
+    }
+    writeln!(out, "{} bytes of weights", model.weight_bytes())?;
+    for ((operator, version), count) in model.operator_counts() {
+        let remark = if compiler.defines(operator, version) { "" } else { "  UNSUPPORTED" };
+        writeln!(out, "{count:6} {operator} (opset {version}){remark}")?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => commands::run(&arguments, out),
         Command::Bench(arguments) => commands::bench(&arguments, start, out),
         Command::Opt(arguments) => commands::opt(&arguments, out),
+        Command::Inspect(arguments) => commands::inspect(&arguments, out),
         Command::Test(arguments) => commands::test(&arguments, out),
     };
     match outcome {

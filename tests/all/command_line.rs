@@ -2,6 +2,7 @@
 
 use tenon::arrays;
 
+use crate::onnx_builder::Graph;
 use crate::support::{Folder, assert_contains, floats};
 
 const DIGITS: &str = "examples/digits/model.onnx --inputs examples/digits/samples.npz";
@@ -46,6 +47,16 @@ fn opt_reports_steps_and_emits_cranelift_ir() {
     let text = Folder::with_examples().tenon("opt examples/digits/model.onnx --emit clif --timing").succeeds();
     assert_contains(&text, "call_indirect");
     assert_contains(&text, "ms  hoist_constant 3");
+}
+
+#[test]
+fn inspect_lists_the_interface_and_every_unsupported_operator() {
+    let folder = Folder::with_examples();
+    let text = folder.tenon("inspect examples/digits/model.onnx").succeeds();
+    assert_contains(&text, "output probabilities: f32[$batch, 10]");
+    assert_contains(&text, "2 onnx.Conv (opset 20)\n");
+    folder.write("odd.onnx", Graph::default().input("x", &["2"]).node("a Twist x").node("y Mangle a").model(13));
+    assert_eq!(folder.tenon("inspect odd.onnx").succeeds().matches("UNSUPPORTED").count(), 2);
 }
 
 #[test]

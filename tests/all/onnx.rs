@@ -42,6 +42,28 @@ fn a_failed_guard_compiles_a_variant_once() {
 }
 
 #[test]
+fn an_input_that_decides_a_shape_gets_a_variant_for_each_value() {
+    let graph = |length| {
+        Graph::default()
+            .input("x", &["n"])
+            .typed_input("s", 7, &[length])
+            .node("t Abs s")
+            .node("y Reshape x t")
+            .model(14)
+    };
+    for options in both_targets() {
+        let (model, x) = (load(graph("2"), &options).unwrap(), noise("x", &[6]));
+        for shape in [[2, 3], [3, 2], [2, 3]] {
+            let y =
+                model.run(&[&x, &Tensor::from_slice(&[2], &shape.map(|n| -(n as i64))).unwrap()]).unwrap().remove(0);
+            assert_eq!((y.shape(), y.data()), (&shape[..], x.data()));
+        }
+        assert_eq!(model.compilations(), 2);
+        assert_error(load(graph("100"), &options), "decides a shape");
+    }
+}
+
+#[test]
 fn each_opset_has_its_own_meaning() {
     for (opset, share) in [(11, 1.0 / 12.0), (13, 0.25)] {
         let model =

@@ -33,11 +33,16 @@ pub struct Graph(Message);
 impl Graph {
     /// An f32 input. An extent that is not a number is a symbol.
     pub fn input(self, name: &str, shape: &[&str]) -> Graph {
+        self.typed_input(name, 1, shape)
+    }
+
+    /// An input of the element type with ONNX's number.
+    pub fn typed_input(self, name: &str, dtype: i64, shape: &[&str]) -> Graph {
         let dimension = |extent: &str| {
             extent.parse().map_or(Message::default().bytes(2, extent), |size| Message::default().integer(1, size))
         };
         let shape = shape.iter().fold(Message::default(), |shape, extent| shape.bytes(1, dimension(extent)));
-        let ty = Message::default().bytes(1, Message::default().integer(1, 1).bytes(2, shape));
+        let ty = Message::default().bytes(1, Message::default().integer(1, dtype).bytes(2, shape));
         Graph(self.0.bytes(11, Message::default().bytes(1, name).bytes(2, ty)))
     }
 

@@ -54,6 +54,21 @@ fn empty_tensors_and_scalars_work() {
 }
 
 #[test]
+fn every_axis_may_be_symbolic() {
+    let x = noise("x", &[2, 3, 2, 4, 3, 5]);
+    let padded = "pad(%x; before = [1, 1, 1, 1, 1, 1], after = [0, 0, 0, 0, 0, 0])";
+    for value in [
+        "transpose(%x; perm = [5, 4, 3, 2, 1, 0])",
+        &format!("softmax({padded}; axis = 3)"),
+        "matmul(%x, transpose(%x; perm = [0, 1, 2, 3, 5, 4]))",
+    ] {
+        let program = format!("input \"x\" %x: f32[$a, $b, $c, $d, $e, $f]\n%y = {value}\noutput \"y\" %y");
+        let [found, expected] = both_targets().map(|options| run(&program, &options, &[&x]).unwrap());
+        assert_close(&found, &expected);
+    }
+}
+
+#[test]
 fn a_long_sum_stays_accurate() {
     let x = floats(&[1 << 20, 4], &vec![0.1; 4 << 20]);
     for (axes, shape) in [("[0]", [1, 4]), ("[0, 1]", [1, 1])] {

@@ -58,6 +58,16 @@ impl OnnxModel {
         &self.inputs
     }
 
+    /// The name of each output.
+    pub fn outputs(&self) -> &[String] {
+        &self.outputs
+    }
+
+    /// The size of all the initialisers.
+    pub fn weight_bytes(&self) -> usize {
+        self.weights.iter().map(|(_, tensor)| tensor.data().len()).sum()
+    }
+
     /// Says that a weight will not be read for now, so that its pages need not stay in memory.
     pub fn release(&self, weight: &Tensor) {
         self.mappings.release(weight.data());

@@ -1,9 +1,9 @@
 //! Turns a model's nodes into typed ops.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attribute, Program, Type, Value, ensure};
+use tenon_ir::{Attribute, MAX_CONTENTS, Program, Tensor, Type, Value, ensure};
 use tenon_rules::{Library, Session};
 
 use crate::file::Node;
@@ -13,32 +13,54 @@ use crate::{Error, OnnxModel};
 const OUTPUT_COUNT: &str = "output_count";
 
 impl OnnxModel {
-    /// Builds the program for inputs of these types, which may be more specific than the declared ones.
-    pub fn import(&self, session: &mut Session, input_types: &[Type]) -> Result<Program, Error> {
+    /// Builds the program for inputs of these types, which may be more specific than the declared ones. The inputs
+    /// at the positions in `fixed` are taken to have those values.
+    pub fn import(
+        &self,
+        session: &mut Session,
+        input_types: &[Type],
+        fixed: &[(usize, Tensor)],
+    ) -> Result<Program, Error> {
         self.check_operators(session.library())?;
         let mut values: FxHashMap<&str, Value> = FxHashMap::default();
         for ((name, _), ty) in self.inputs.iter().zip(input_types) {
             values.insert(name, session.graph.add_input(ty.clone()));
         }
+        for (position, tensor) in fixed {
+            values.insert(&self.inputs[*position].0, session.graph.constant(None, tensor.clone()));
+        }
         for (name, tensor) in &self.weights {
             values.insert(name, session.graph.constant(Some(name.clone()), tensor.clone()));
         }
         for node in &self.nodes {
-            let results = node.import(session, &values)?;
+            let results =
+                node.import(session, &values).map_err(|error| match (error, session.wanted_inputs.take()) {
+                    (Error::Operator(cause), Some(wanted)) if may_settle(input_types, &wanted) => {
+                        Error::NeedsValues(wanted, cause)
+                    }
+                    (other, _) => other,
+                })?;
             values.extend(node.outputs.iter().map(String::as_str).zip(results).filter(|(name, _)| !name.is_empty()));
         }
         self.outputs.iter().for_each(|name| session.graph.add_output(values[name.as_str()]));
         Ok(session.finish(self.inputs.iter().map(|(name, _)| name.clone()).collect(), self.outputs.clone()))
     }
 
+    /// Each operator that the model uses, with its opset and how many nodes use it.
+    pub fn operator_counts(&self) -> BTreeMap<(&str, u32), usize> {
+        let mut counts = BTreeMap::new();
+        self.nodes.iter().for_each(|node| *counts.entry((node.operator.as_str(), node.version)).or_default() += 1);
+        counts
+    }
+
     fn check_operators(&self, library: &Library) -> Result<(), Error> {
-        let missing = self.nodes.iter().filter(|node| library.operator_at(&node.operator, node.version).is_none());
-        let missing: BTreeSet<String> =
-            missing.map(|node| format!("{} (opset {})", node.operator, node.version)).collect();
+        let missing =
+            self.operator_counts().into_keys().filter(|(name, version)| library.operator_at(name, *version).is_none());
+        let missing: Vec<String> = missing.map(|(name, version)| format!("{name} (opset {version})")).collect();
         if missing.is_empty() {
             return Ok(());
         }
-        let list = Vec::from_iter(missing).join(", ");
+        let list = missing.join(", ");
         Err(Error::Unsupported(format!("these operators have no definition: {list}; a rule file can add them")))
     }
 }
@@ -70,4 +92,10 @@ impl Node {
         }
         Ok(results)
     }
+}
+
+/// Whether unknown contents may follow once the wanted inputs have values and the symbols have too.
+fn may_settle(input_types: &[Type], wanted: &[usize]) -> bool {
+    let is_small = |&position: &usize| input_types[position].count().range().low <= MAX_CONTENTS as i128;
+    wanted.iter().all(is_small) && (!wanted.is_empty() || input_types.iter().any(|ty| ty.static_shape().is_none()))
 }

@@ -33,6 +33,8 @@ pub struct Session<'l> {
     pub graph: Graph,
     /// What definitions have assumed so far.
     pub(crate) guards: Vec<Guard>,
+    /// After an error for want of a tensor's contents, the positions of the inputs whose values they depend on.
+    pub wanted_inputs: Option<Vec<usize>>,
     pub(crate) library: &'l Library,
     pub(crate) microkernels: Microkernels,
     pub(crate) parameters: Vec<Option<Datum>>,
@@ -67,6 +69,7 @@ impl<'l> Session<'l> {
         Session {
             graph: Graph::default(),
             guards: Vec::new(),
+            wanted_inputs: None,
             library,
             microkernels,
             parameters,

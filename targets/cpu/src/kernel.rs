@@ -33,9 +33,9 @@ pub enum Parameter {
 }
 
 impl Kernel {
-    /// How many tasks there are, and the most threads that they are worth.
-    pub fn tasks(&self) -> (Expr, Expr) {
-        let OpKind::Tiles(tiles) = &self.kind else { return (Expr::ONE, Expr::ONE) };
-        (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).product(), tiles.threads.clone())
+    /// The extents of the grid, which has a task at each position, and the most threads that those are worth.
+    pub fn grid(&self) -> (Vec<&Expr>, Expr) {
+        let OpKind::Tiles(tiles) = &self.kind else { return (Vec::new(), Expr::ONE) };
+        (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).collect(), tiles.threads.clone())
     }
 }

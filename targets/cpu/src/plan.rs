@@ -92,9 +92,14 @@ impl KernelPlan {
                 }
             });
         }
-        let (tasks, threads) = compiled.kernel.tasks();
+        let (grid, threads) = compiled.kernel.grid();
         let count = |expr| bindings.evaluate(expr).map(|count| count.max(0) as usize);
-        Ok(KernelPlan { parameters, tasks: count(&tasks)?, threads: count(&threads)?, scratch_bytes })
+        Ok(KernelPlan {
+            parameters,
+            tasks: grid.into_iter().map(count).product::<Result<_>>()?,
+            threads: count(&threads)?,
+            scratch_bytes,
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Builtins that read a tensor's type or make a core op. Definitions may use all of them.
 
-use tenon_ir::{DType, Number, Scalar, Tensor, Type, Value, bail, ensure};
+use tenon_ir::{DType, Definition, Number, Scalar, Tensor, Type, Value, bail, ensure};
 
 use super::builtins;
 use crate::stop::Outcome;
@@ -10,7 +10,8 @@ builtins! {
     shape(session, tensor) => session.shape_of(tensor.tensor()?),
     rank(session, tensor) => session.graph.ty(tensor.tensor()?).rank(),
     dtype(session, value) => dtype(session, value)?,
-    contents(session, tensor) => session.graph.contents(tensor.tensor()?).map(|it| it.iter().map(Datum::untyped).collect::<Datum>()),
+    contents(session, tensor) => contents(session, tensor.tensor()?),
+    required_contents(session, tensor) => required_contents(session, tensor.tensor()?)?,
     reshape(session, tensor, shape) => reshape(session, tensor.tensor()?, shape)?,
     literal(session, dtype, shape, elements) => literal(session, dtype.dtype()?, shape, elements)?,
     constant(session, dtype, shape, elements) => constant(session, dtype.dtype()?, shape, elements)?,
@@ -19,6 +20,29 @@ builtins! {
 
 fn dtype(session: &Session, value: &Datum) -> Outcome<DType> {
     Ok(if let Datum::Tensor(tensor) = value { session.graph.ty(*tensor).dtype } else { value.scalar(None)?.dtype() })
+}
+
+fn contents(session: &Session, tensor: Value) -> Option<Datum> {
+    Some(session.graph.contents(tensor)?.iter().map(Datum::untyped).collect())
+}
+
+/// Fails if they are unknown, and notes which inputs would settle them.
+fn required_contents(session: &mut Session, tensor: Value) -> Outcome<Datum> {
+    if let Some(contents) = contents(session, tensor) {
+        return Ok(contents);
+    }
+    let (graph, mut inputs) = (&session.graph, Vec::new());
+    graph.postorder(&[tensor], |value| {
+        if let Definition::Input(position) = graph.definition(value) {
+            inputs.push(position);
+        }
+        Some(value).filter(|_| graph.contents(value).is_none())
+    });
+    session.wanted_inputs = Some(inputs);
+    bail!(
+        "an operand of type {} decides a shape, so it must follow from constants, extents and small inputs",
+        graph.ty(tensor)
+    )
 }
 
 fn reshape(session: &mut Session, tensor: Value, shape: &Datum) -> Outcome<Value> {

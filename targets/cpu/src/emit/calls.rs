@@ -118,7 +118,8 @@ impl Emitter<'_> {
 
     /// How many positions a nest has.
     fn trips(&mut self, loops: &[Loop]) -> ir::Value {
-        self.index(&loops.iter().fold(Expr::ONE, |count, it| count * it.extent.greater(&Expr::ZERO)))
+        let extents: Vec<ir::Value> = loops.iter().map(|it| self.index(&it.extent.greater(&Expr::ZERO))).collect();
+        extents.into_iter().reduce(|a, b| self.builder.ins().imul(a, b)).unwrap_or_else(|| self.integer(1))
     }
 
     fn set_field(&mut self, base: ir::Value, offset: usize, value: ir::Value) {

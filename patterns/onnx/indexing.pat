@@ -1,0 +1,73 @@
+# ONNX's operators that pad, repeat, rearrange and look up elements.
+
+op onnx.Pad(x, pads, value?, axes?; mode = "constant") since 11 = {
+  require mode in ["constant", "edge", "reflect", "wrap"], ["there is no mode of padding called ", mode];
+  let padded = wrap_all(elements(axes) ?? all_axes(x), rank(x));
+  require count(pads) == 2 * len(padded), ["the pads ", pads, " do not fit ", len(padded), " axes"];
+  let side = start -> [match position(padded, a) { none => 0, k => elements(pads)[start + k] } for a in all_axes(x)];
+  let [before, after] = [side(0), side(len(padded))];
+  if mode == "constant" and (value == none or not contents(value) is none) then
+    pad(x; before, after, value = (elements(value) ?? [0])[0])
+  else tensor [..i < [before[a] + n + after[a] for [a, n] in enumerate(shape(x))]]
+    if mode == "constant" then x[..shifted(i, before)] ?? value[..repeat(0, rank(value))]
+    else x[..[repeated(i[a], n, before[a], after[a], mode) for [a, n] in enumerate(shape(x))]]
+}
+op onnx.Pad(x; pads, mode = "constant", value = 0.0) since 2 =
+  onnx.Pad(x, as_operand(pads), literal(dtype(x), [], [value]); mode)
+
+# Negative amounts crop first, and what is left is repeated.
+fn repeated(i, n, before, after, mode) =
+  if known(before <= 0 and after <= 0) then i - before
+  else folded(i - max(before, 0), n + min(before, 0) + min(after, 0), mode) - min(before, 0)
+
+# The position on an axis of extent n whose element is repeated at j.
+fn folded(j, n, mode) = match mode {
+  "edge" => clamp(j, 0, n - 1),
+  "wrap" => j % n,
+  _ => { let period = max(1, 2 * n - 2); min(j % period, period - j % period) },
+}
+
+op onnx.Tile(x, repeats) since 6 = {
+  let pairs = [n for [times, extent] in zip(elements(repeats), shape(x)) for n in [times, extent]];
+  let repeated = tensor [..i < pairs] x[..[i[2 * a + 1] for a in all_axes(x)]];
+  reshape(repeated, [pairs[2 * a] * pairs[2 * a + 1] for a in all_axes(x)])
+}
+
+op onnx.DepthToSpace(x: _[n, c, h, w]; blocksize, mode = "DCR") since 1 = {
+  let [b, depth] = [blocksize, c // (blocksize * blocksize)];
+  let blocks =
+    if mode == "DCR" then transpose(reshape(x, [n, b, b, depth, h, w]); perm = [0, 3, 4, 1, 5, 2])
+    else transpose(reshape(x, [n, depth, b, b, h, w]); perm = [0, 1, 4, 2, 5, 3]);
+  reshape(blocks, [n, depth, h * b, w * b])
+}
+
+op onnx.SpaceToDepth(x: _[n, c, h, w]; blocksize, mode = "DCR") since 1 = {
+  let b = blocksize;
+  let perm = if mode == "DCR" then [0, 3, 5, 1, 2, 4] else [0, 1, 3, 5, 2, 4];
+  reshape(transpose(reshape(x, [n, c, h // b, b, w // b, b]); perm), [n, c * b * b, h // b, w // b])
+}
+
+op onnx.Trilu(x: _[..batch, rows, columns], k?; upper = 1) since 14 =
+  tensor [..i < batch, row < rows, column < columns] {
+    let diagonal = if k == none then 0 else k[..repeat(0, rank(k))];
+    let kept = if upper == 1 then column - row >= diagonal else column - row <= diagonal;
+    if kept then x[..i, row, column] else cast(0, dtype(x))
+  }
+
+op onnx.EyeLike(x: T[rows, columns]; dtype = none, k = 0) since 9 =
+  tensor [row < rows, column < columns] cast(column - row == k, if dtype == none then T else onnx_type(dtype))
+
+op onnx.OneHot(indices, depth, values: _[2]; axis = -1) since 9 = {
+  let [axis, classes] = [wrap(axis, rank(indices) + 1), i64(elements(depth)[0])];
+  tensor [..outer < take(shape(indices), axis), class < classes, ..inner < drop(shape(indices), axis)]
+    if counted_from_end(indices[..outer, ..inner], classes) == class then values[1] else values[0]
+}
+
+op onnx.GatherElements(x, indices; axis = 0) since 11 = {
+  let axis = wrap(axis, rank(x));
+  tensor [..i < shape(indices)] x[..splice(i, axis, [counted_from_end(indices[..i], shape(x)[axis])])]
+}
+
+op onnx.GatherND(x, indices: _[..outer, depth]; batch_dims = 0) since 11 =
+  tensor [..i < outer, ..j < drop(shape(x), batch_dims + depth)]
+    x[..take(i, batch_dims), ..[counted_from_end(indices[..i, k], shape(x)[batch_dims + k]) for k in range(depth)], ..j]

@@ -1,0 +1,80 @@
+# ONNX's softmaxes and normalisations.
+
+op onnx.Softmax(x; axis = -1) since 13 = softmax(x; axis = wrap(axis, rank(x)))
+
+# The greatest element's own 1 is kept out of the sum, so that a probability near 1 keeps its small logarithm.
+op onnx.LogSoftmax(x; axis = -1) since 13 = through_floats(x, y -> {
+  let axes = [wrap(axis, rank(x))];
+  let shifted = y - reduce_max(y; axes);
+  let ties = reduce_sum(map(shifted, e -> cast(e == 0, dtype(y))); axes) - 1;
+  shifted - map(reduce_sum(map(shifted, e -> if e == 0 then 0 else exp(e)); axes) + ties, rest -> log_1p(rest))
+})
+
+op onnx.Hardmax(x; axis = -1) since 13 = {
+  let winners = onnx.ArgMax(x; axis);
+  tensor [..i < shape(x)] cast(at(winners, i) == i[axis], dtype(x))
+}
+
+# The first versions span every axis from the given one on.
+fn flattened(x, axis, f) =
+  if wrap(axis, rank(x)) == rank(x) - 1 then f(x) else reshape(f(onnx.Flatten(x; axis)), shape(x))
+
+op onnx.Softmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Softmax(rows))
+op onnx.LogSoftmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.LogSoftmax(rows))
+op onnx.Hardmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Hardmax(rows))
+
+op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 17 = {
+  # The statistics are never narrower than the input.
+  let wide = if dtype(x) == f64 then x else as_type(x, onnx_type(stash_type));
+  let [y, ..statistics] = standardize(wide; axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
+  let scaled = as_type(y, dtype(x)) * scale;
+  [if bias == none then scaled else scaled + bias, ..[as_type(s, onnx_type(stash_type)) for s in statistics]]
+}
+
+op onnx.BatchNormalization(
+  x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, training_mode = 0
+) since 9 = {
+  require training_mode == 0, "training is not supported";
+  let channels = vector -> per_channel(as_type(vector, dtype(x)), x);
+  (x - channels(mean)) * (channels(scale) / sqrt(channels(variance) + epsilon)) + channels(bias)
+}
+
+op onnx.BatchNormalization(x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, spatial = 1) since 7 = {
+  require spatial == 1, "statistics for each position are not supported";
+  onnx.BatchNormalization(x, scale, bias, mean, variance; epsilon)
+}
+
+op onnx.RMSNormalization(x, scale; axis = -1, epsilon = 1e-5, stash_type = 1) since 23 = {
+  let axes = range(wrap(axis, rank(x)), rank(x));
+  as_type(through_floats(x, y -> y * (1 / sqrt(reduce_mean(y * y; axes) + epsilon))), dtype(scale)) * scale
+}
+
+op onnx.InstanceNormalization(x, scale, bias; epsilon = 1e-5) since 6 =
+  through_floats(x, y -> standardize(y; axes = range(2, rank(x)), epsilon)[0])
+    * per_channel(scale, x) + per_channel(bias, x)
+
+op onnx.GroupNormalization(
+  x: _[batch, channels, ..space], scale, bias; epsilon = 1e-5, num_groups, stash_type = 1
+) since 21 = {
+  let groups = reshape(x, [batch, num_groups, channels // num_groups, ..space]);
+  let y = through_floats(groups, wide -> standardize(wide; axes = range(2, rank(groups)), epsilon)[0]);
+  reshape(y, shape(x)) * per_channel(scale, x) + per_channel(bias, x)
+}
+
+# This version has a scale and a bias for each group, not for each channel.
+op onnx.GroupNormalization(x: _[_, channels, ..], scale, bias; epsilon = 1e-5, num_groups) since 18 = {
+  let for_channels = vector -> tensor [c < channels] vector[c // (channels // num_groups)];
+  onnx.GroupNormalization(x, for_channels(scale), for_channels(bias); epsilon, num_groups)
+}
+
+op onnx.LpNormalization(x; axis = -1, p = 2) since 1 = through_floats(x, y -> {
+  require p in [1, 2], "p must be 1 or 2";
+  let norm = if p == 1 then onnx.ReduceL1(y, as_operand([axis])) else onnx.ReduceL2(y, as_operand([axis]));
+  select(equal(norm, 0), y, y / norm)
+})
+
+op onnx.LRN(x: _[batch, channels, ..space]; alpha = 1e-4, beta = 0.75, bias = 1.0, size) since 1 =
+  through_floats(x, y -> tensor [n < batch, c < channels, ..i < space] {
+    let squares = sum [k < size] { let e = y[n, c + k - (size - 1) // 2, ..i] ?? 0; e * e };
+    y[n, c, ..i] / pow(bias + alpha / size * squares, beta)
+  })

@@ -1,0 +1,79 @@
+"""Runs ONNX's own operator tests, and fails if one that conformance.txt lists no longer passes.
+
+With --bless it runs them all, and lists those that pass. Needs the onnx package.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
+
+PASSING = Path(__file__).with_name("conformance.txt")
+
+
+def as_array(value: object) -> np.ndarray:
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def agrees(found: np.ndarray, expected: np.ndarray, case: TestCase) -> bool:
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return False
+    if expected.dtype.kind in "biu":
+        return np.array_equal(found, expected)
+    # ONNX's own runner allows bfloat16 two units in the last place.
+    relative = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    return np.allclose(found.astype(float), expected.astype(float), relative, case.atol, equal_nan=True)
+
+
+def fault(tenon: str, case: TestCase) -> str | None:
+    """Why a case fails; None if it passes."""
+    graph = case.model.graph
+    if not all(value.type.HasField("tensor_type") for value in (*graph.input, *graph.output)):
+        return "it needs values that are not tensors"
+    inputs, outputs = case.data_sets[0]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        onnx.save(case.model, folder / "model.onnx")
+        for number, value in enumerate(inputs):
+            onnx.save_tensor(numpy_helper.from_array(as_array(value)), folder / f"input_{number}.pb")
+        command = [tenon, "run", str(folder / "model.onnx"), "--inputs", name, "--output", name]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            return done.stderr
+        for number, value in enumerate(outputs):
+            if not agrees(as_array(onnx.load_tensor(folder / f"output_{number}.pb")), as_array(value), case):
+                return f"output {number} is wrong"
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tenon", default="target/debug/tenon")
+    parser.add_argument("--bless", action="store_true")
+    arguments = parser.parse_args()
+
+    warnings.simplefilter("ignore")
+    cases = {case.name: case for case in collect_testcases()}
+    names = sorted(cases) if arguments.bless else PASSING.read_text().split()
+    with ThreadPoolExecutor() as pool:
+        faults = dict(zip(names, pool.map(lambda name: fault(arguments.tenon, cases[name]), names)))
+    passing = [name for name in names if faults[name] is None]
+    if arguments.bless:
+        PASSING.write_text("\n".join(passing) + "\n")
+    else:
+        print(*(f"{name}: {reason}\n" for name, reason in faults.items() if reason is not None), sep="", end="")
+    print(f"conformance: {len(passing)} passed, {len(names) - len(passing)} failed")
+    return int(not arguments.bless and len(passing) < len(names))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
