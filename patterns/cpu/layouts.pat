@@ -19,6 +19,9 @@ rule weight_axis_last: exact
   if len(own_loops(v, data, weights)) > 1 or is_constant(source(weights)) and not is_constant(source(data))
   => moved_last(v, i)
 
+# An axis shorter than this fills no vector, so it is not worth having innermost.
+param min_inner_extent = 4
+
 # Any other op walks its main operand in the order that it lies in memory.
 rule follow_layout: exact
   v @ (tensor [..] _)
@@ -30,5 +33,5 @@ rule follow_layout: exact
     if not is_constant(source(read)) and all(uses(read, i) for i in moving_loops(v)))
   if not main is none and not is_consecutive(main, last)
   for i in moving_loops(v)
-  if is_consecutive(main, i)
+  if is_consecutive(main, i) and not known(extent(i) < min(min_inner_extent, extent(last)))
   => moved_last(v, i)

@@ -10,11 +10,14 @@ rule summed_axis_last: exact
   for k in inner_loops(v)
   let axis = position(i, k)
   if axis != none and axis < rank(x) - 1
-  let order = [..without(all_axes(x), [axis]), axis]
-  let copy = tensor [..j < pick(shape(x), order)] x[..[j[position(order, a)] for a in all_axes(x)]]
-  => with_part(v, left, copy[..pick(i, order)])
+  => with_part(v, left, read_with_axis_last(x, i, axis))
 
-fn uses_any(e, loops) = any(uses(e, i) for i in loops)
+# The element of x at i, read from a copy that has one axis moved innermost.
+fn read_with_axis_last(x, i, axis) = {
+  let order = [..without(all_axes(x), [axis]), axis];
+  let copy = tensor [..j < pick(shape(x), order)] x[..[j[position(order, a)] for a in all_axes(x)]];
+  copy[..pick(i, order)]
+}
 
 # The sum walks the left factor in the order that it lies in memory.
 rule order_sum: exact
@@ -51,3 +54,14 @@ rule transpose_right: exact
   let order = [..outer_loops(v, right), column]
   let copy = tensor [..order] right
   => with_part(v, right, copy[..order])
+
+# The weights of any other sum are stored so that whole vectors of them can be loaded.
+rule transpose_filter: exact
+  v @ (tensor [..] _)
+  if is_reduction(v) and not is_product(v) and not is_constant(v)
+  let [.., lane] = moving_loops(v)
+  for read @ w[..i] in factors(v) ?? []
+  if is_weight(w) and not is_consecutive(read, lane)
+  let axis = position(i, lane)
+  if axis != none and any(is_consecutive(other, lane) for other in factors(v))
+  => with_part(v, read, read_with_axis_last(w, i, axis))

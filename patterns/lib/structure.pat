@@ -8,6 +8,8 @@ fn is_number(e) = sort_of(e) == "scalar" and size(e) == 1 and reads(e) is []
 fn source(read) = match read { (x[..] ?? _) => x }
 fn indices(read) = match read { (_[..i] ?? _) => i }
 
+fn uses_any(e, loops) = any(uses(e, i) for i in loops)
+
 # The distinct reads of x in the body of v.
 fact reads_of(v, x) = unique([read for read @ (x[..] ?? _) in reads(body(v))])
 
@@ -78,13 +80,18 @@ fact factors(v) =
     }
   else none
 
+# Whether a window slides over each plane of a factor, as in a depthwise convolution. No second row uses the same
+# elements, so this has nothing to gain from being a product.
+fn is_filter(v, image) = all(uses(image, i) for i in moving_loops(v))
+  and any(uses_any(j, loops(v)) and uses_any(j, inner_loops(v)) for j in indices(image))
+
 # The factors of a matrix product, a convolution or the like: first the one that is the same in every column.
 fact product(v) = first(
   [left, right]
   for [a, b] in [factors(v)]
   for [left, right] in [[a, b], [b, a]]
   for [.., column] in [loops(v)]
-  if uses(right, column) and not uses(left, column))
+  if uses(right, column) and not uses(left, column) and not is_filter(v, right))
 
 fact is_product(v) = is_reduction(v) and not product(v) is none
 

@@ -48,12 +48,13 @@ impl Emitter<'_> {
         body: &mut dyn FnMut(&mut Self, Option<Bundle>) -> Result<()>,
     ) -> Result<()> {
         let mut done = Expr::ZERO;
-        if vectors > 0 {
+        // With a constant extent, the whole vectors that are left over make one smaller bundle.
+        let left_over = along.extent.as_constant().map_or(0, |extent| extent.max(0) as usize / LANES % vectors.max(1));
+        for vectors in [vectors, left_over].into_iter().filter(|&vectors| vectors > 0) {
             let step = Expr::from(vectors * LANES);
-            done = along.extent.greater(&Expr::ZERO).floor_div(&step) * step;
-            self.counted(along, &Expr::ZERO, &done, vectors * LANES, &mut |this| {
-                body(this, Some(Bundle { along, vectors }))
-            })?;
+            let end = &done + (along.extent.greater(&Expr::ZERO) - &done).floor_div(&step) * step;
+            self.counted(along, &done, &end, vectors * LANES, &mut |this| body(this, Some(Bundle { along, vectors })))?;
+            done = end;
         }
         self.counted(along, &done, &along.extent, 1, &mut |this| body(this, None))
     }
