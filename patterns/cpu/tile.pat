@@ -61,7 +61,8 @@ fn spread(v, axes, budget) = match axes {
     let n = shape(v)[axis];
     # Tiles are equal where that can be worked out now. Along a row, whole vectors matter more.
     let size =
-      if axis == rank(v) - 1 or prod(drop(shape(v), axis + 1)) is 1 and known(n > 2 * lanes) then round_up(budget, lanes)
+      if axis == rank(v) - 1 or prod(drop(shape(v), axis + 1)) is 1 and known(n > 2 * lanes)
+        then round_up(budget, lanes)
       else if is_static(n) and is_static(budget) and n > 0 then ceil_div(n, ceil_div(n, budget))
       else budget;
     # A budget that is symbolic already is not divided again, which keeps the extents of tiles simple.
