@@ -36,6 +36,7 @@ def agrees(found: np.ndarray, expected: np.ndarray, case: TestCase) -> bool:
 
 def fault(tenon: str, case: TestCase) -> str | None:
     """Why a case fails; None if it passes."""
+    assert case.model and case.data_sets, "a node case comes with its model and data"
     graph = case.model.graph
     if not all(value.type.HasField("tensor_type") for value in (*graph.input, *graph.output)):
         return "it needs values that are not tensors"

@@ -4,6 +4,7 @@ Needs torch, onnxscript and scikit-learn. README.md credits the data.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -44,7 +45,8 @@ def export(model: nn.Module, example: torch.Tensor, path: Path) -> None:
     # The exporter records stack traces, with the paths of the machine that it ran on.
     exported = onnx.load(path)
     graph = exported.graph
-    for part in (exported, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    parts: list[Any] = [exported, graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
+    for part in [*parts, *graph.initializer]:
         del part.metadata_props[:]
     onnx.save(exported, path)
 
