@@ -71,3 +71,20 @@ op onnx.GatherElements(x, indices; axis = 0) since 11 = {
 op onnx.GatherND(x, indices: _[..outer, depth]; batch_dims = 0) since 11 =
   tensor [..i < outer, ..j < drop(shape(x), batch_dims + depth)]
     x[..take(i, batch_dims), ..[counted_from_end(indices[..i, k], shape(x)[batch_dims + k]) for k in range(depth)], ..j]
+
+op onnx.ReverseSequence(x, lengths: _[batch]; batch_axis = 1, time_axis = 0) since 10 = {
+  require batch == shape(x)[batch_axis], "there must be one length for each batch entry";
+  tensor [..i < shape(x)] {
+    let [n, t] = [lengths[i[batch_axis]], i[time_axis]];
+    x[..splice(i, wrap(time_axis, rank(x)), [if t < n then n - 1 - t else t])]
+  }
+}
+
+# Of an odd difference, the larger half is at the end.
+op onnx.CenterCropPad(x, shape; axes = none) since 18 = {
+  let changed = wrap_all(axes ?? all_axes(x), rank(x));
+  let growth =
+    [match position(changed, a) { none => 0, k => elements(shape)[k] - n } for [a, n] in enumerate(shape(x))];
+  let before = [max(n, 0) // 2 - max(-n, 0) // 2 for n in growth];
+  pad(x; before, after = shifted(growth, before))
+}

@@ -80,6 +80,18 @@ op onnx.AveragePool(
     / sum_pool(ones; window = kernel_shape, strides, dilations, before = start, counts)
 }
 
+op onnx.LpPool(
+  x: _[_, _, ..space];
+  kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, dilations = none, p = 2, pads = none, strides = none
+) since 2 = through_floats(x, y -> {
+  let [strides, dilations] = [ones_unless(strides, space), ones_unless(dilations, space)];
+  let [before, after] = padding(space, kernel_shape, strides, dilations, auto_pad, pads);
+  let counts = pool_counts(space, kernel_shape, strides, dilations, before, after, ceil_mode);
+  pow(sum_pool(pow(abs(y), p); window = kernel_shape, strides, dilations, before, counts), 1.0 / p)
+})
+
+op onnx.GlobalLpPool(x; p = 2) since 2 = onnx.LpPool(x; kernel_shape = drop(shape(x), 2), p)
+
 fn ones_unless(values, space) = values ?? repeat(1, len(space))
 fn padded_space(space, before, after) = [before[a] + n + after[a] for [a, n] in enumerate(space)]
 

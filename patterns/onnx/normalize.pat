@@ -78,3 +78,8 @@ op onnx.LRN(x: _[batch, channels, ..space]; alpha = 1e-4, beta = 0.75, bias = 1.
     let squares = sum [k < size] { let e = y[n, c + k - (size - 1) // 2, ..i] ?? 0; e * e };
     y[n, c, ..i] / pow(bias + alpha / size * squares, beta)
   })
+
+op onnx.MeanVarianceNormalization(x; axes = [0, 2, 3], epsilon = 1e-9) since 9 = through_floats(x, y -> {
+  let centred = y - onnx.ReduceMean(y, as_operand(axes));
+  centred / (sqrt(onnx.ReduceMean(centred * centred, as_operand(axes))) + epsilon)
+})

@@ -1,0 +1,91 @@
+# ONNX's operators for transformers. Inside them a tensor is [batch, head, position, feature].
+
+# A tensor of three axes has all its heads side by side in the last.
+fn split_heads(x, heads) = match shape(x) {
+  [batch, length, features] => {
+    require heads > 0, "the number of heads must be given for an input of three axes";
+    transpose(reshape(x, [batch, length, heads, features // heads]); perm = [0, 2, 1, 3])
+  },
+  [_, _, _, _] => x,
+}
+
+# y in the layout that x came in.
+fn join_heads_as(x, y) = if rank(x) == 4 then y else {
+  let [batch, heads, length, features] = shape(y);
+  reshape(transpose(y; perm = [0, 2, 1, 3]), [batch, length, heads * features])
+}
+
+# Each head of x, repeated for the group of query heads that share it.
+fn for_each_head(x, heads) = if shape(x)[1] is heads then x else {
+  require heads % shape(x)[1] == 0, ["the heads of ", x, " do not divide ", heads];
+  tensor [..i < splice(shape(x), 1, [heads])] x[..splice(i, 1, [i[1] // (heads // shape(x)[1])])]
+}
+
+op onnx.Attention(
+  query, key, value, mask?, past_key?, past_value?, lengths?;
+  is_causal = 0, kv_num_heads = 0, left_window_size = -1, q_num_heads = 0, qk_matmul_output_mode = 0,
+  right_window_size = -1, scale = none, softcap = 0.0, softmax_precision = none
+) since 23 = {
+  let after = pair -> if pair[0] == none then pair[1] else concat(..pair; axis = 2);
+  let q = split_heads(query, q_num_heads);
+  let k = after([past_key, split_heads(key, kv_num_heads)]);
+  let v = after([past_value, split_heads(value, kv_num_heads)]);
+  let [T, [_, heads, queries, features]] = [dtype(q), shape(q)];
+
+  # Scaling both factors keeps narrow floats from overflowing.
+  let root = cast(sqrt(scale ?? 1 / sqrt(f64(features))), T);
+  let keys = transpose(map(for_each_head(k, heads), e -> e * root); perm = [0, 1, 3, 2]);
+  let raw = matmul(map(q, e -> e * root), keys);
+  let capped = if softcap == 0 then raw else map(raw, e -> softcap * tanh(e / softcap));
+  let rows = take(shape(raw), -1);
+  require mask == none or broadcast_shape(rows, take(shape(mask), -1)) == rows, ["the mask does not fit ", raw];
+  require lengths == none or shape(lengths) == take(rows, 1), "there must be one length for each batch entry";
+  let biased = tensor [..i < shape(raw)] {
+    let [batch, _, row, column] = i;
+    let offset =
+      if past_key != none then shape(past_key)[2] else if lengths != none then lengths[batch] - queries else 0;
+    let ahead = column - row - offset;
+    let visible = (is_causal == 0 or ahead <= 0) and (lengths == none or column < lengths[batch])
+      and (left_window_size < 0 or -left_window_size <= ahead)
+      and (right_window_size < 0 or ahead <= right_window_size);
+    if visible then masked(capped[..i], mask, i) else cast(-inf, T)
+  };
+
+  let wide = if softmax_precision == none then T else onnx_type(softmax_precision);
+  let weights = as_type(softmax(as_type(biased, wide); axis = 3), T);
+  # A query that sees no key gives zeros, where softmax alone gives NaN.
+  let guarded = select(equal(reduce_max(biased; axes = [3]), -inf), 0, weights);
+  let y = join_heads_as(query, matmul(guarded, for_each_head(v, heads)));
+  [y, k, v, [raw, capped, biased, guarded][qk_matmul_output_mode]]
+}
+
+# A score under a mask, which hides every key beyond its own last.
+fn masked(score, mask, i) = if mask == none then score else {
+  let entry = mask[..broadcast_indices(take(shape(mask), -1), take(i, -1)), i[-1]];
+  if dtype(mask) == bool then (if (entry ?? false) then score else -inf) else score + (entry ?? -inf)
+}
+
+op onnx.RotaryEmbedding(
+  input, cosines, sines, positions?; interleaved = 0, num_heads = 0, rotary_embedding_dim = 0
+) since 23 = {
+  let x = split_heads(input, num_heads);
+  let [batch, heads, length, features] = shape(x);
+  let half = (if rotary_embedding_dim == 0 then features else rotary_embedding_dim) // 2;
+  let angles = if positions == none then shape(cosines) else [..shape(positions), shape(cosines)[1]];
+  require angles == [batch, length, half] and shape(sines) == shape(cosines), ["the angles do not fit ", input];
+  # The two features that are rotated together are neighbours, or half the rotated width apart.
+  let pair = if interleaved == 1 then [half, 2] else [2, half];
+  let rotated = tensor [b < batch, h < heads, s < length, ..j < pair] {
+    let [side, n] = if interleaved == 1 then reverse(j) else j;
+    let feature = which -> x[b, h, s, if interleaved == 1 then 2 * n + which else which * half + n];
+    let angle = if positions == none then [b, s, n] else [positions[b, s], n];
+    feature(side) * cosines[..angle] + feature(1 - side) * sines[..angle] * (2 * side - 1)
+  };
+  let front = reshape(rotated, [batch, heads, length, 2 * half]);
+  join_heads_as(input, tensor [..i < shape(x)] front[..i] ?? x[..i])
+}
+
+op onnx.SwiGLU(gate, x; alpha = 1.0) since 28 = through_floats(gate, g -> onnx.Swish(g; alpha) * as_type(x, dtype(g)))
+
+op onnx.GeGLU(gate, x; approximate = "none") since 29 =
+  through_floats(gate, g -> onnx.Gelu(g; approximate) * as_type(x, dtype(g)))
