@@ -35,7 +35,7 @@ fn each_pass_is_idempotent() {
 #[test]
 fn each_policy_can_be_edited_in_a_copy_of_its_file() {
     let cases = [
-        ("hoist-constants", "not-leaves", [" or dtype(v) == bool", ""], "+  %14 = less("),
+        ("hoist-constants", "not-leaves", [" or dtype(v) == bool", ""], "+  %13 = less("),
         ("hoist-shapes", "from-constants", ["max_elements = 64", "max_elements = 1"], "+%3 = onnx.Concat("),
         (
             "clone-producers",
