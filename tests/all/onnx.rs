@@ -42,6 +42,17 @@ fn a_failed_guard_compiles_a_variant_once() {
 }
 
 #[test]
+fn an_attention_mask_of_unknown_shape_broadcasts_or_is_refused() {
+    for options in both_targets() {
+        let graph = Graph::default().input("x", &["1", "1", "2", "1"]).input("mask", &["rows", "2"]);
+        let model = load(graph.node("y Attention x x x mask").model(23), &options).unwrap();
+        let (x, first_key) = (floats(&[1, 1, 2, 1], &[3.0, 5.0]), floats(&[1, 2], &[0.0, f32::NEG_INFINITY]));
+        assert_close(&model.run(&[&x, &first_key]).unwrap(), &[floats(&[1, 1, 2, 1], &[3.0, 3.0])]);
+        assert_error(model.run(&[&x, &noise("mask", &[3, 2])]), "do not broadcast");
+    }
+}
+
+#[test]
 fn an_input_that_decides_a_shape_gets_a_variant_for_each_value() {
     let graph = |length| {
         Graph::default()
