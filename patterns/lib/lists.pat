@@ -50,8 +50,9 @@ fn broadcast_shape(a, b) =
     for [m, n] in zip(a, [..repeat(1, len(a) - len(b)), ..b])
   ]
 
-# The indices into a shape that broadcasts to these loops.
+# The indices into a shape that broadcasts to these loops. Check that it does with `broadcast_shape`: its guard is what
+# compiles a variant when a symbolic extent turns out to be 1.
 fn broadcast_indices(shape, i) = [if n is 1 then 0 else j for [n, j] in zip(shape, drop(i, len(i) - len(shape)))]
 
-# The element of x at these loops, with broadcasting.
+# The element of x at these loops, with broadcasting as in `broadcast_indices`.
 fn at(x, i) = if rank(x) == len(i) and not 1 in shape(x) then x[..i] else x[..broadcast_indices(shape(x), i)]
