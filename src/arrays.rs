@@ -14,8 +14,8 @@ use crate::error::in_file;
 
 type Loose<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Each element type with its names in NumPy, if it has one there, and in safetensors.
-const NAMES: [(DType, &str, Dtype); 13] = [
+/// Each element type that safetensors has, with its name in NumPy if it has one there.
+const NAMES: [(DType, &str, Dtype); 16] = [
     (DType::Bool, "b1", Dtype::BOOL),
     (DType::I8, "i1", Dtype::I8),
     (DType::I16, "i2", Dtype::I16),
@@ -25,6 +25,9 @@ const NAMES: [(DType, &str, Dtype); 13] = [
     (DType::U16, "u2", Dtype::U16),
     (DType::U32, "u4", Dtype::U32),
     (DType::U64, "u8", Dtype::U64),
+    (DType::F8E4M3FN, "", Dtype::F8_E4M3),
+    (DType::F8E5M2, "", Dtype::F8_E5M2),
+    (DType::F8E8M0, "", Dtype::F8_E8M0),
     (DType::F16, "f2", Dtype::F16),
     (DType::BF16, "", Dtype::BF16),
     (DType::F32, "f4", Dtype::F32),
@@ -71,6 +74,11 @@ pub(crate) fn encode(path: &Path, tensors: &[(String, Tensor)]) -> Result<Vec<(P
     Ok(vec![(path.into(), bytes.map_err(in_file(path))?)])
 }
 
+fn names(name: &str, tensor: &Tensor) -> Loose<(&'static str, Dtype)> {
+    let found = NAMES.iter().find(|(dtype, ..)| *dtype == tensor.dtype()).map(|&(_, numpy, safe)| (numpy, safe));
+    Ok(found.ok_or_else(|| format!("`{name}` is {}, which only a .pb file can hold", tensor.dtype()))?)
+}
+
 fn read_safetensors(bytes: bytes::Bytes) -> Loose<Vec<(String, Tensor)>> {
     let tensor = |(name, view): (String, TensorView)| {
         let found = NAMES.iter().find(|(.., known)| *known == view.dtype());
@@ -84,7 +92,7 @@ fn read_safetensors(bytes: bytes::Bytes) -> Loose<Vec<(String, Tensor)>> {
 fn encode_safetensors(tensors: &[(String, Tensor)]) -> Loose<Vec<u8>> {
     let views = tensors
         .iter()
-        .map(|(name, it)| Ok((name, TensorView::new(NAMES[it.dtype() as usize].2, it.shape().to_vec(), it.data())?)));
+        .map(|(name, it)| Ok((name, TensorView::new(names(name, it)?.1, it.shape().to_vec(), it.data())?)));
     Ok(safetensors::serialize(views.collect::<Loose<Vec<_>>>()?, None)?)
 }
 
@@ -132,7 +140,7 @@ fn encode_npz(tensors: &[(String, Tensor)]) -> Loose<Vec<u8>> {
             .compression_method(npyz::zip::CompressionMethod::Stored)
             .large_file(true);
         archive.start_file(npyz::npz::file_name_from_array_name(name), options)?;
-        let type_name = format!("<{}", NAMES[tensor.dtype() as usize].1).parse();
+        let type_name = format!("<{}", names(name, tensor)?.0).parse();
         let dtype =
             npyz::DType::Plain(type_name.map_err(|_| format!("`{name}` is {}, which NumPy lacks", tensor.dtype()))?);
         let shape: Vec<u64> = tensor.shape().iter().map(|&extent| extent as u64).collect();

@@ -27,7 +27,7 @@ fn is_reduction(v) = name(v) == "tensor" and not is_map(v)
 
 # Whether v calls a scalar function that costs far more than an addition.
 fact is_costly(v) =
-  any(true for (exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | pow(_, _)) in parts(body(v)))
+  any(true for (exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | atan(_) | pow(_, _)) in parts(body(v)))
 
 # How often the innermost part of the body runs.
 fact trips(v) = count(v) * prod([extent(k) for k in inner_loops(v)])

@@ -5,12 +5,8 @@
 
 # The element type with ONNX's number.
 fn onnx_type(code) = {
-  let found = first(T for [code, T] in [
-    [1, f32], [2, u8], [3, i8], [4, u16], [5, i16], [6, i32], [7, i64], [9, bool], [10, f16], [11, f64], [12, u32],
-    [13, u64], [16, bf16],
-  ]);
-  require found != none, ["ONNX element type ", code, " is not supported"];
-  found
+  require numbered_type(code) != none, ["ONNX element type ", code, " is not supported"];
+  numbered_type(code)
 }
 
 fn as_type(x, T) = if dtype(x) == T then x else cast(x, T)

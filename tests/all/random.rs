@@ -279,19 +279,21 @@ fn every_scalar_function_and_cast_agrees_on_awkward_values() {
         f64::NEG_INFINITY,
         f64::NAN,
     ];
-    for dtype in DType::ALL {
+    for &dtype in DType::ALL {
         let numbers = floats.map(|value| tenon::ir::Number::float(dtype, value));
         let (x, ty) = (
             Tensor::from_numbers(dtype, vec![floats.len()], numbers).unwrap(),
             Type::new(dtype, [floats.len().into()]),
         );
         let is_typed = |function: &&Function| {
-            function.result_type(&[dtype; 3][..function.arity()]).is_ok() && function.arity() < 3
+            **function == Function::FromBits
+                || function.result_type(&[dtype; 3][..function.arity()]).is_ok() && function.arity() < 3
         };
         let call = |function: &Function| match function {
             Function::Div | Function::Rem if dtype.is_integer() => {
                 format!("{}(%x[i], select(%x[j] == 0, 3, %x[j]))", function.name())
             }
+            Function::FromBits => "from_bits(%x[i], to_bits(%x[j]) + i)".into(),
             _ => format!("{}({})", function.name(), ["%x[i]", "%x[j]"][2 - function.arity()..].join(", ")),
         };
         let casts = DType::ALL.iter().map(|to| format!("{to}(%x[j])"));

@@ -36,11 +36,16 @@ functions! {
     Erf "erf" 1,
     Sin "sin" 1,
     Cos "cos" 1,
+    Atan "atan" 1,
     Floor "floor" 1,
     Ceil "ceil" 1,
     /// Halves go to the even neighbour.
     Round "round" 1,
     Not "logical_not" 1,
+    /// The stored form, as an i64.
+    ToBits "to_bits" 1,
+    /// The value of the first argument's type whose stored form is the low bits of the second, an i64.
+    FromBits "from_bits" 2,
     Add "add" 2,
     Sub "sub" 2,
     Mul "mul" 2,
@@ -55,6 +60,13 @@ functions! {
     Max "max" 2,
     And "logical_and" 2,
     Or "logical_or" 2,
+    BitAnd "bit_and" 2,
+    BitOr "bit_or" 2,
+    BitXor "bit_xor" 2,
+    /// An amount that is negative, or at least the width, shifts everything out.
+    ShiftLeft "shift_left" 2,
+    /// Likewise. A signed integer keeps its sign.
+    ShiftRight "shift_right" 2,
     Equal "equal" 2,
     Less "less" 2,
     LessEqual "less_equal" 2,
@@ -72,15 +84,19 @@ impl Function {
 
     /// Whether its two arguments may change places.
     pub fn is_commutative(self) -> bool {
-        matches!(self, Add | Mul | Min | Max | And | Or | Equal)
+        matches!(self, Add | Mul | Min | Max | And | Or | BitAnd | BitOr | BitXor | Equal)
     }
 
     /// The result's type for arguments of these types.
     pub fn result_type(self, arguments: &[DType]) -> Result<DType> {
         let name = self.name();
         ensure!(arguments.len() == self.arity(), "`{name}` takes {} arguments, not {}", self.arity(), arguments.len());
-        if self == Select {
-            ensure!(arguments[0] == DType::Bool, "the condition must be bool, but it is {}", arguments[0]);
+        match self {
+            ToBits => return Ok(DType::I64),
+            FromBits if arguments[1] == DType::I64 => return Ok(arguments[0]),
+            FromBits => bail!("the bits must be i64, but they are {}", arguments[1]),
+            Select => ensure!(arguments[0] == DType::Bool, "the condition must be bool, but it is {}", arguments[0]),
+            _ => {}
         }
         let data = &arguments[usize::from(self == Select)..];
         let dtype = data[0];
@@ -88,10 +104,13 @@ impl Function {
             bail!("`{name}` needs arguments of one type, but they are {dtype} and {other}");
         }
         let accepted = match self {
-            Sqrt | Exp | Log | Tanh | Erf | Sin | Cos | Floor | Ceil | Round | Pow => dtype.is_float(),
+            Select | ToBits | FromBits => true,
+            _ if dtype.is_storage() => false,
+            Sqrt | Exp | Log | Tanh | Erf | Sin | Cos | Atan | Floor | Ceil | Round | Pow => dtype.is_float(),
             Neg | Abs | Add | Sub | Mul | Div | Rem => dtype != DType::Bool,
             Not | And | Or => dtype == DType::Bool,
-            Min | Max | Equal | Less | LessEqual | Select => true,
+            BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => dtype.is_integer(),
+            Min | Max | Equal | Less | LessEqual => true,
         };
         ensure!(accepted, "`{name}` is not defined for {dtype}");
         Ok(if matches!(self, Equal | Less | LessEqual) { DType::Bool } else { dtype })
@@ -113,6 +132,8 @@ impl Function {
         let (first, last) = (arguments[0], arguments[arguments.len() - 1]);
         match self {
             Select => Ok(if first.is_true() { arguments[1] } else { last }),
+            ToBits => Ok(Number::from(first.to_bits() as i64)),
+            FromBits => Ok(Number::from_bits(first.dtype(), last.to_bits())),
             _ if first.dtype().is_float() => Ok(self.of_floats(first.dtype(), first.to_f64(), last.to_f64())),
             _ => self.of_integers(first.dtype(), first.to_i128(), last.to_i128()),
         }
@@ -129,6 +150,7 @@ impl Function {
             Erf => libm::erf(a),
             Sin => libm::sin(a),
             Cos => libm::cos(a),
+            Atan => libm::atan(a),
             Floor => a.floor(),
             Ceil => a.ceil(),
             Round => a.round_ties_even(),
@@ -144,7 +166,7 @@ impl Function {
             Equal => return Number::from(a == b),
             Less => return Number::from(a < b),
             LessEqual => return Number::from(a <= b),
-            Not | And | Or | Select => unreachable!("`{}` was typed for floats", self.name()),
+            _ => unreachable!("`{}` was typed for floats", self.name()),
         };
         Number::float(dtype, exact)
     }
@@ -162,6 +184,11 @@ impl Function {
             Rem => a % b,
             Min | And => a.min(b),
             Max | Or => a.max(b),
+            BitAnd => a & b,
+            BitOr => a | b,
+            BitXor => a ^ b,
+            ShiftLeft => a << (b as u128).min(64),
+            ShiftRight => a >> (b as u128).min(64),
             Equal => return Ok(Number::from(a == b)),
             Less => return Ok(Number::from(a < b)),
             LessEqual => return Ok(Number::from(a <= b)),

@@ -5,6 +5,7 @@ use std::fmt;
 use half::{bf16, f16};
 
 use crate::DType;
+use crate::minifloat::Minifloat;
 
 /// One value of an element type. Equality is of bits, so a NaN equals itself and `0.0` differs from `-0.0`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,6 +24,7 @@ impl Number {
             DType::F16 => f16::from_f64(value).to_f64(),
             DType::BF16 => bf16::from_f64(value).to_f64(),
             DType::Bool => return Number::from(value != 0.0),
+            _ if let Some(format) = Minifloat::of(dtype) => format.decode(format.encode(value)),
             _ => {
                 let (lowest, highest) = (Number::lowest(dtype).to_i128(), Number::highest(dtype).to_i128());
                 return Number::integer(dtype, (value as i128).clamp(lowest, highest));
@@ -33,7 +35,7 @@ impl Number {
 
     /// Converts an integer to `dtype`. To an integer type it wraps.
     pub fn integer(dtype: DType, value: i128) -> Number {
-        let spare = 64 - 8 * dtype.size();
+        let spare = 64 - dtype.bits();
         match dtype {
             DType::Bool => Number::from(value != 0),
             // Going through f64 would round twice.
@@ -44,18 +46,18 @@ impl Number {
         }
     }
 
-    /// The least value of a type: minus infinity for floats.
+    /// The least value of a type: minus infinity for a float that has it.
     pub fn lowest(dtype: DType) -> Number {
         if dtype.is_float() {
-            return Number::float(dtype, f64::NEG_INFINITY);
+            return Number::float(dtype, Minifloat::of(dtype).map_or(f64::NEG_INFINITY, |format| format.limits().0));
         }
-        Number::integer(dtype, if dtype.is_signed() { -1 << (8 * dtype.size() - 1) } else { 0 })
+        Number::integer(dtype, if dtype.is_signed() { -1 << (dtype.bits() - 1) } else { 0 })
     }
 
-    /// The greatest value of a type: infinity for floats.
+    /// The greatest value of a type: infinity for a float that has it.
     pub fn highest(dtype: DType) -> Number {
         if dtype.is_float() {
-            return Number::float(dtype, f64::INFINITY);
+            return Number::float(dtype, Minifloat::of(dtype).map_or(f64::INFINITY, |format| format.limits().1));
         }
         Number::integer(dtype, Number::lowest(dtype).to_i128() - 1)
     }
@@ -68,6 +70,7 @@ impl Number {
             DType::F16 => Number::float(dtype, f16::from_bits(bits as u16).into()),
             DType::BF16 => Number::float(dtype, bf16::from_bits(bits as u16).into()),
             DType::Bool => Number::from(bits as u8 != 0),
+            _ if let Some(format) = Minifloat::of(dtype) => Number { dtype, wide: format.decode(bits as u8).to_bits() },
             _ => Number::integer(dtype, bits.into()),
         }
     }
@@ -78,7 +81,8 @@ impl Number {
             DType::F32 => (self.to_f64() as f32).to_bits().into(),
             DType::F16 => f16::from_f64(self.to_f64()).to_bits().into(),
             DType::BF16 => bf16::from_f64(self.to_f64()).to_bits().into(),
-            _ => self.wide & (u64::MAX >> (64 - 8 * self.dtype.size())),
+            dtype if let Some(format) = Minifloat::of(dtype) => format.encode(self.to_f64()).into(),
+            dtype => self.wide & (u64::MAX >> (64 - dtype.bits())),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::{Contents, DType, Expr, Graph, Loop, Number, Scalar, Tensor, Type};
+use crate::{Contents, DType, Expr, Graph, Loop, Number, Primitive, Scalar, Tensor, Type};
 
 /// What an op does.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -20,6 +20,8 @@ pub enum OpKind {
     Structured(Arc<Structured>),
     /// The operand's elements, in the same order, under another shape. It moves no data.
     Reshape(Type),
+    /// A scan, a scatter or a sort.
+    Primitive(Primitive),
     /// A tensor computed one tile at a time.
     Tiles(Arc<Tiles>),
     /// A region that is scheduled and compiled as one unit.
@@ -134,6 +136,7 @@ impl OpKind {
             OpKind::Named(named) => &named.name,
             OpKind::Structured(_) => "tensor",
             OpKind::Reshape(_) => "reshape",
+            OpKind::Primitive(primitive) => primitive.name(),
             OpKind::Tiles(_) => "tiles",
             OpKind::Dispatch(_) => "dispatch",
             OpKind::Global(_) => "global",

@@ -8,8 +8,8 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Attribute, Constant, DType, Expr, Function, Graph, Loop, MAX_EXTENT, Named, Node, Number, OpData, OpKind, Program,
-    Reduce, Scalar, Schedule, Tensor, Value,
+    Attribute, Constant, DType, Expr, Function, Graph, Loop, MAX_EXTENT, Named, Node, Number, OpData, OpKind,
+    Primitive, Program, Reduce, Scalar, Schedule, Tensor, Value,
 };
 
 /// The version of the text form, which is its first line.
@@ -92,6 +92,14 @@ impl Printer {
                 format!("tensor {} {body}{}", binders(&op.loops), schedule(&op.schedule))
             }
             OpKind::Reshape(ty) => format!("reshape({}, {})", operands[0], list(ty.shape.iter())),
+            OpKind::Primitive(primitive) => {
+                let setting = match primitive {
+                    Primitive::Scan(combiner) | Primitive::Scatter(Some(combiner)) => quoted(combiner.name()),
+                    Primitive::Scatter(None) => "none".into(),
+                    Primitive::Sort(count) => count.to_string(),
+                };
+                format!("{}({}, {setting})", primitive.name(), operands.join(", "))
+            }
             OpKind::Tiles(tiles) => {
                 let loops =
                     list(tiles.loops.iter().map(|it| format!("{} = axis {} by {}", it.counter, it.axis, it.size)));
@@ -193,7 +201,8 @@ impl ScalarText<'_> {
     }
 
     fn apply(&self, function: Function, arguments: &[Scalar]) -> (String, Binding) {
-        let typed = arguments[usize::from(function == Function::Select)..].iter().any(|it| it.as_number().is_none());
+        let typed = function != Function::FromBits
+            && arguments[usize::from(function == Function::Select)..].iter().any(|it| it.as_number().is_none());
         let (symbol, binding) = match function {
             Function::Add => ("+", Binding::Sum),
             Function::Sub => ("-", Binding::Sum),

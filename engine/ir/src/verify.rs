@@ -93,6 +93,14 @@ fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Resul
             });
             ensure!(fitting, "a read does not fit its operand");
         }
+        OpKind::Primitive(primitive) => {
+            let ty = primitive.result_type(&operand_types().collect::<Vec<_>>())?;
+            ensure!(
+                ty == *graph.ty(op.results[0]),
+                "a {} does not have the type that its operands imply",
+                primitive.name()
+            );
+        }
         OpKind::Tiles(tiles) => {
             tiles.check(&graph.tile_loops)?;
             mentioned.extend(tiles.loops.iter().map(|it| &it.size).chain([&tiles.threads]));

@@ -11,23 +11,6 @@ use tenon_ir::{DType, Number, Tensor, bail, ensure};
 use crate::mapping::Mappings;
 use crate::{Error, proto};
 
-/// ONNX's number for each element type.
-const DTYPES: [(i32, DType); 13] = [
-    (1, DType::F32),
-    (2, DType::U8),
-    (3, DType::I8),
-    (4, DType::U16),
-    (5, DType::I16),
-    (6, DType::I32),
-    (7, DType::I64),
-    (9, DType::Bool),
-    (10, DType::F16),
-    (11, DType::F64),
-    (12, DType::U32),
-    (13, DType::U64),
-    (16, DType::BF16),
-];
-
 /// Reads a serialised `TensorProto`, and returns its name too.
 pub fn decode_tensor(bytes: Bytes) -> Result<(String, Tensor), Error> {
     let proto = proto::Tensor::decode(bytes).map_err(|error| Error::Invalid(format!("not an ONNX tensor: {error}")))?;
@@ -39,16 +22,35 @@ pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
     let proto = proto::Tensor {
         name: name.into(),
         dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
-        data_type: DTYPES.iter().find(|(_, dtype)| *dtype == tensor.dtype()).map_or(0, |(code, _)| *code),
-        raw_data: Some(tensor.data().clone()),
+        data_type: tensor.dtype().onnx_code(),
+        raw_data: Some(regroup(tensor.data(), tensor.count(), 8, tensor.dtype().bits().min(8))),
         ..proto::Tensor::default()
     };
     proto.encode_to_vec()
 }
 
 pub(crate) fn dtype(code: i32, owner: &str) -> Result<DType, Error> {
-    let found = DTYPES.iter().find(|(known, _)| *known == code).map(|(_, dtype)| *dtype);
-    found.ok_or_else(|| Error::Unsupported(format!("`{owner}` has ONNX element type {code}, which is not supported")))
+    let kind = match code {
+        8 => "strings".into(),
+        14 | 15 => "complex numbers".into(),
+        _ => format!("elements of ONNX type {code}"),
+    };
+    DType::from_onnx_code(code.into())
+        .ok_or_else(|| Error::Unsupported(format!("`{owner}` holds {kind}, which are not supported")))
+}
+
+/// Moves `count` elements from fields of one number of bits to fields of another. Files pack narrow elements from the
+/// low bits up, and memory gives each a byte.
+fn regroup(data: &Bytes, count: usize, from: usize, to: usize) -> Bytes {
+    if from == to {
+        return data.clone();
+    }
+    let mut regrouped = vec![0; (count * to).div_ceil(8)];
+    for (element, bit) in (0..count).flat_map(|element| (0..from.min(to)).map(move |bit| (element, bit))) {
+        let (source, target) = (element * from + bit, element * to + bit);
+        regrouped[target / 8] |= (data[source / 8] >> (source % 8) & 1) << (target % 8);
+    }
+    regrouped.into()
 }
 
 /// The files that a model's tensors may keep their data in.
@@ -70,12 +72,17 @@ impl ExternalData {
         let Ok(shape) = proto.dims.iter().map(|&extent| usize::try_from(extent)).collect::<Result<Vec<_>, _>>() else {
             bail!("its shape {:?} has a negative extent", proto.dims)
         };
-        if proto.data_location == 1 {
-            let data = self.external(&proto.external_data, Tensor::byte_size(dtype, &shape)?)?;
-            return Ok(Tensor::from_bytes(dtype, shape, data)?);
-        }
-        if let Some(data) = &proto.raw_data {
-            return Ok(Tensor::from_bytes(dtype, shape, data.clone())?);
+        let count = Tensor::byte_size(dtype, &shape)? / dtype.size();
+        let size = (count * dtype.bits()).div_ceil(8);
+        let stored = match &proto.raw_data {
+            _ if proto.data_location == 1 => Some(self.external(&proto.external_data, size)?),
+            // Each integer holds a byte of packed elements, but only one of six bits.
+            None if matches!(dtype.bits(), 2 | 4) => Some(proto.int32_data.iter().map(|&it| it as u8).collect()),
+            other => other.clone(),
+        };
+        if let Some(data) = stored {
+            ensure!(data.len() == size, "{dtype}{shape:?} takes {size} bytes, but there are {}", data.len());
+            return Ok(Tensor::from_bytes(dtype, shape, regroup(&data, count, dtype.bits().min(8), 8))?);
         }
         let floats = proto.float_data.iter().map(|&it| f64::from(it)).chain(proto.double_data.iter().copied());
         // The integer fields hold the bits of every other type, 16-bit floats among them.

@@ -1,4 +1,4 @@
-//! A kernel: one structured op or one nest of tiles, as a function that is called once for each task.
+//! A kernel: one structured op, primitive or nest of tiles, as a function that is called once for each task.
 
 use tenon_ir::{Expr, OpKind, Type};
 

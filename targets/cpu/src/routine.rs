@@ -120,7 +120,7 @@ impl Lowering {
                 routine.views.push((graph.ty(op.operands[0]).clone(), ty.clone()));
                 operands[0]
             }
-            OpKind::Structured(_) | OpKind::Tiles(_) => {
+            OpKind::Structured(_) | OpKind::Primitive(_) | OpKind::Tiles(_) => {
                 let kernel = Kernel {
                     kind: op.kind.clone(),
                     operands: op.operands.iter().map(|&it| graph.ty(it).clone()).collect(),

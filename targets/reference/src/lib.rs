@@ -2,6 +2,8 @@
 //!
 //! It ignores schedules, checks every read, and reduces floats in f64. It is written to be obviously right, not fast.
 
+mod primitive;
+
 use std::collections::HashMap;
 
 use tenon_ir::{
@@ -26,7 +28,7 @@ impl Interpreter {
         let mut values: HashMap<_, _> = graph.inputs().iter().copied().zip(inputs).collect();
         for op in graph.order().into_iter().map(|op| graph.op(op)) {
             let operands = op.operands.iter().map(|operand| values[operand].clone()).collect();
-            let results = self.op(&op.kind, operands).map_err(|error| match &op.origin {
+            let results = self.op(&op.kind, graph.ty(op.results[0]), operands).map_err(|error| match &op.origin {
                 Some(origin) if op.kind.region().is_none() => Error(format!("node `{origin}`: {error}")),
                 _ => error,
             })?;
@@ -35,22 +37,27 @@ impl Interpreter {
         Ok(graph.outputs().iter().map(|output| values[output].clone()).collect())
     }
 
-    fn op(&mut self, kind: &OpKind, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    fn op(&mut self, kind: &OpKind, ty: &Type, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let result = match kind {
             OpKind::Constant(constant) => constant.tensor.clone(),
-            OpKind::Literal(ty, contents) => {
+            OpKind::Literal(_, contents) => {
                 let elements = contents.iter().map(|element| self.scalar(element, &[])).collect::<Result<Vec<_>>>()?;
                 Tensor::from_numbers(ty.dtype, self.shape(ty)?, elements)?
             }
             OpKind::Structured(op) => {
-                let shape = self.shape(&op.ty())?;
+                let shape = self.shape(ty)?;
                 let mut elements = storage(op.body.dtype(), &shape)?;
                 self.nest(&op.loops, &mut |this| {
                     this.scalar(&op.body, &operands).map(|element| elements.push(element))
                 })?;
                 Tensor::from_numbers(op.body.dtype(), shape, elements)?
             }
-            OpKind::Reshape(ty) => Tensor::from_bytes(ty.dtype, self.shape(ty)?, operands[0].data().clone())?,
+            OpKind::Reshape(_) => Tensor::from_bytes(ty.dtype, self.shape(ty)?, operands[0].data().clone())?,
+            OpKind::Primitive(op) => {
+                let shape = self.shape(ty)?;
+                let elements = primitive::evaluate(op, &operands, &shape)?;
+                Tensor::from_numbers(ty.dtype, shape, elements)?
+            }
             OpKind::Tiles(tiles) => self.tiles(tiles, &operands)?,
             OpKind::Dispatch(body) | OpKind::Global(body) => return self.graph(body, operands),
             OpKind::Named(named) => bail!("the pipeline has not expanded the operator `{}`", named.name),

@@ -23,6 +23,7 @@ builtins! {
     max(session, list) => extreme(session, Function::Max, list.list()?)?,
     starts_with(_, text, start) => text.text()?.starts_with(&**start.text()?),
     contains(_, text, part) => text.text()?.contains(&**part.text()?),
+    characters(_, text) => text.text()?.chars().map(|it| Datum::Text(it.to_string().into())).collect::<Datum>(),
     sort_of(_, value) => value.sort(),
 }
 

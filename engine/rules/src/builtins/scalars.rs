@@ -1,6 +1,6 @@
 //! Builtins for extents, loops and scalar expressions.
 
-use tenon_ir::{Expr, Loop, Node, Number, Scalar, bail, ensure};
+use tenon_ir::{DType, Expr, Loop, Node, Number, Scalar, bail, ensure};
 
 use super::builtins;
 use crate::stop::{Outcome, Stop};
@@ -24,6 +24,8 @@ builtins! {
     lowest(_, dtype) => Scalar::from(Number::lowest(dtype.dtype()?)),
     highest(_, dtype) => Scalar::from(Number::highest(dtype.dtype()?)),
     is_float(_, dtype) => dtype.dtype()?.is_float(),
+    numbered_type(_, code) => DType::from_onnx_code(code.integer()?),
+    bit_width(_, dtype) => dtype.dtype()?.bits(),
     width(_, dtype) => dtype.dtype()?.size(),
 }
 

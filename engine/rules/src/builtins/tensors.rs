@@ -1,6 +1,6 @@
 //! Builtins that read a tensor's type or make a core op. Definitions may use all of them.
 
-use tenon_ir::{DType, Definition, Number, Scalar, Tensor, Type, Value, bail, ensure};
+use tenon_ir::{DType, Definition, Function, Number, Primitive, Scalar, Tensor, Type, Value, bail, ensure};
 
 use super::builtins;
 use crate::stop::Outcome;
@@ -13,6 +13,9 @@ builtins! {
     contents(session, tensor) => contents(session, tensor.tensor()?),
     required_contents(session, tensor) => required_contents(session, tensor.tensor()?)?,
     reshape(session, tensor, shape) => reshape(session, tensor.tensor()?, shape)?,
+    scan(session, tensor, combiner) => session.graph.primitive(Primitive::Scan(function(combiner)?), &[tensor.tensor()?])?,
+    scatter(session, target, rows, updates, combiner) => scatter(session, [target.tensor()?, rows.tensor()?, updates.tensor()?], combiner)?,
+    sort(session, keys, count) => session.graph.primitive(Primitive::Sort(count.index()?.clone()), &[keys.tensor()?])?,
     literal(session, dtype, shape, elements) => literal(session, dtype.dtype()?, shape, elements)?,
     constant(session, dtype, shape, elements) => constant(session, dtype.dtype()?, shape, elements)?,
     weight(session, dtype, shape, name) => weight(session, Type::new(dtype.dtype()?, shape.indices()?), name.text()?)?,
@@ -50,6 +53,15 @@ fn reshape(session: &mut Session, tensor: Value, shape: &Datum) -> Outcome<Value
     let same_count = session.equal(&source.count().into(), &extents.iter().product::<tenon_ir::Expr>().into())?;
     ensure!(session.assume(&same_count)?, "{source} cannot be reshaped to {shape}");
     Ok(session.graph.reshape(tensor, &extents)?)
+}
+
+fn function(name: &Datum) -> Outcome<Function> {
+    Ok(Function::from_name(name.text()?).ok_or_else(|| name.mismatch("the name of a scalar function"))?)
+}
+
+fn scatter(session: &mut Session, operands: [Value; 3], combiner: &Datum) -> Outcome<Value> {
+    let combiner = (*combiner != Datum::None).then(|| function(combiner)).transpose()?;
+    Ok(session.graph.primitive(Primitive::Scatter(combiner), &operands)?)
 }
 
 fn scalars(dtype: DType, elements: &Datum) -> Outcome<Vec<Scalar>> {

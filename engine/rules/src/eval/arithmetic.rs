@@ -18,7 +18,7 @@ impl Session<'_> {
         }
         let data = &arguments[usize::from(function == Function::Select)..];
         let typed = data.iter().find_map(|it| if let Datum::Scalar(scalar) = it { Some(scalar.dtype()) } else { None });
-        let context = typed.or_else(|| bare_float_type(function, arguments));
+        let context = typed.or_else(|| bare_float_type(function, arguments)).filter(|_| function != Function::FromBits);
         let scalars = arguments.iter().map(|it| it.scalar(context)).collect::<Result<SmallVec<[_; 3]>, _>>()?;
         let result = Scalar::apply(function, &scalars)?;
         Ok(if typed.is_none() { Datum::untyped(&result) } else { result.into() })

@@ -1,4 +1,4 @@
-//! Scalar functions and casts. A bool is a byte that holds 0 or 1, and a 16-bit float is its bits.
+//! Scalar functions and casts. A bool is a byte that holds 0 or 1, and a narrow float is its bits.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I32, I64};
@@ -15,8 +15,9 @@ pub fn machine_type(dtype: DType) -> ir::Type {
     }
 }
 
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
+/// Whether Cranelift has no instructions for a type.
+fn is_foreign(dtype: DType) -> bool {
+    dtype.is_storage() || matches!(dtype, DType::F16 | DType::BF16)
 }
 
 impl Emitter<'_> {
@@ -28,16 +29,17 @@ impl Emitter<'_> {
         }
     }
 
-    /// Applies a function to scalars, whose type (a condition aside) is `dtype`.
+    /// Applies a function to scalars, the first of which (a condition aside) is of type `dtype`.
     pub(super) fn apply(&mut self, function: Function, dtype: DType, arguments: &[ir::Value]) -> ir::Value {
         let (a, b) = (arguments[0], arguments[arguments.len() - 1]);
-        if function == Function::Select {
-            return self.builder.ins().select(a, arguments[1], b);
+        match function {
+            Function::Select => return self.builder.ins().select(a, arguments[1], b),
+            Function::ToBits => return self.bits_of(a),
+            Function::FromBits => return self.bits_as(dtype, b),
+            _ if !dtype.is_float() => return self.integer_function(function, dtype, a, b),
+            _ => {}
         }
-        if !dtype.is_float() {
-            return self.integer_function(function, dtype, a, b);
-        }
-        if let Some(result) = (!is_half(dtype)).then(|| self.float_function(function, a, b)).flatten() {
+        if let Some(result) = (!is_foreign(dtype)).then(|| self.float_function(function, a, b)).flatten() {
             return result;
         }
         let arguments = [self.integer(function as i64), self.integer(dtype as i64), self.bits_of(a), self.bits_of(b)];
@@ -82,8 +84,10 @@ impl Emitter<'_> {
             Function::Max if signed => ins.smax(a, b),
             Function::Min => ins.umin(a, b),
             Function::Max => ins.umax(a, b),
-            Function::And => ins.band(a, b),
-            Function::Or => ins.bor(a, b),
+            Function::And | Function::BitAnd => ins.band(a, b),
+            Function::Or | Function::BitOr => ins.bor(a, b),
+            Function::BitXor => ins.bxor(a, b),
+            Function::ShiftLeft | Function::ShiftRight => self.shift(function, dtype, a, b),
             Function::Equal => ins.icmp(IntCC::Equal, a, b),
             Function::Less => ins.icmp(order(IntCC::SignedLessThan), a, b),
             Function::LessEqual => ins.icmp(order(IntCC::SignedLessThanOrEqual), a, b),
@@ -94,6 +98,23 @@ impl Emitter<'_> {
             Function::Div | Function::Rem => self.divide(function, dtype, a, b),
             _ => unreachable!("`{}` was typed for integers", function.name()),
         }
+    }
+
+    /// The instructions take the amount modulo the width, so a longer shift is made of the longest and one more.
+    fn shift(&mut self, function: Function, dtype: DType, a: ir::Value, amount: ir::Value) -> ir::Value {
+        let longest = self.number(Number::integer(dtype, dtype.bits() as i128 - 1));
+        let (first, more) = (
+            self.builder.ins().umin(amount, longest),
+            self.builder.ins().icmp(IntCC::UnsignedGreaterThan, amount, longest),
+        );
+        [first, more].into_iter().fold(a, |a, amount| match function {
+            Function::ShiftLeft => self.builder.ins().ishl(a, amount),
+            _ => self.shift_right(dtype, a, amount),
+        })
+    }
+
+    fn shift_right(&mut self, dtype: DType, a: ir::Value, amount: ir::Value) -> ir::Value {
+        if dtype.is_signed() { self.builder.ins().sshr(a, amount) } else { self.builder.ins().ushr(a, amount) }
     }
 
     /// Division that never traps: a zero divisor is a fault, and the lowest number over minus one wraps.
@@ -119,7 +140,14 @@ impl Emitter<'_> {
         let target = machine_type(to);
         match (from.is_float(), to.is_float()) {
             _ if from == to => value,
-            _ if is_half(from) || is_half(to) => {
+            (false, _) if from.is_storage() => {
+                let (byte, spare) =
+                    (if from.is_signed() { DType::I8 } else { DType::U8 }, self.integer(8 - from.bits() as i64));
+                let high = self.builder.ins().ishl(value, spare);
+                let extended = self.shift_right(byte, high, spare);
+                self.cast(extended, byte, to)
+            }
+            _ if is_foreign(from) || is_foreign(to) => {
                 let arguments = [self.integer(from as i64), self.integer(to as i64), self.bits_of(value)];
                 let bits = self.call(runtime::cast as *const (), &arguments, true)[0];
                 self.bits_as(to, bits)
@@ -173,9 +201,17 @@ impl Emitter<'_> {
 
     fn bits_as(&mut self, dtype: DType, mut bits: ir::Value) -> ir::Value {
         let ty = machine_type(dtype);
+        if dtype.bits() < 8 {
+            let mask = self.integer((1 << dtype.bits()) - 1);
+            bits = self.builder.ins().band(bits, mask);
+        }
         if ty.bits() < 64 {
             bits = self.builder.ins().ireduce(ty.as_int(), bits);
         }
-        if ty.is_float() { self.builder.ins().bitcast(ty, MemFlagsData::new(), bits) } else { bits }
+        match dtype {
+            DType::F32 | DType::F64 => self.builder.ins().bitcast(ty, MemFlagsData::new(), bits),
+            DType::Bool => self.cast(bits, DType::U8, dtype),
+            _ => bits,
+        }
     }
 }

@@ -28,7 +28,7 @@ impl Emitter<'_> {
     /// The value of an index expression.
     pub(super) fn index(&mut self, index: &Expr) -> ir::Value {
         // Proofs are about the integers, so they hold for wrapping arithmetic only if this value fits.
-        if !index.range().is_modest() && !self.interface.risky.contains(index) {
+        if index.as_constant().is_none() && !index.range().is_modest() && !self.interface.risky.contains(index) {
             self.interface.risky.push(index.clone());
         }
         self.sum(None, index)

@@ -8,6 +8,7 @@ mod calls;
 mod control;
 mod hoist;
 mod index;
+mod primitive;
 mod runtime;
 mod scalar;
 mod vector;
@@ -111,6 +112,7 @@ impl Emitter<'_> {
         let result = match &kernel.kind {
             OpKind::Tiles(tiles) => tiles.ty.clone(),
             OpKind::Structured(op) => op.ty(),
+            OpKind::Primitive(primitive) => primitive.result_type(&kernel.operands.iter().collect::<Vec<_>>())?,
             other => bail!("`{}` is not a kernel", other.name()),
         };
         let view = |(position, ty): (usize, &Type)| {
@@ -118,7 +120,11 @@ impl Emitter<'_> {
         };
         let mut operands: Vec<View> = kernel.operands.iter().chain([&result]).enumerate().map(view).collect();
         let result = operands.pop().expect("the result was added");
-        let OpKind::Tiles(tiles) = &kernel.kind else { return self.op(&kernel.kind, operands, &result) };
+        let tiles = match &kernel.kind {
+            OpKind::Tiles(tiles) => tiles,
+            OpKind::Primitive(primitive) => return self.primitive(primitive, &operands, &result),
+            other => return self.op(other, operands, &result),
+        };
         let mut rest = task;
         for (depth, it) in tiles.loops[..tiles.grid_rank()].iter().enumerate().rev() {
             let mut position = rest;

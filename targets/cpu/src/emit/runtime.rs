@@ -1,4 +1,6 @@
-//! Functions that generated code calls for arithmetic that Cranelift lacks. They are the IR's own definitions.
+//! Functions that generated code calls: a sort, and the IR's own definitions of the arithmetic that Cranelift lacks.
+
+#![allow(unsafe_code)]
 
 use tenon_ir::{DType, Function, Number};
 
@@ -12,4 +14,24 @@ pub extern "C" fn apply(function: usize, dtype: usize, a: u64, b: u64) -> u64 {
 /// Converts stored bits between two types, given as positions in `DType::ALL`.
 pub extern "C" fn cast(from: usize, to: usize, bits: u64) -> u64 {
     Number::from_bits(DType::ALL[from], bits).cast(DType::ALL[to]).to_bits()
+}
+
+/// Writes the positions of the `count` least of `length` keys, least first. Returns zero if memory is short.
+///
+/// # Safety
+///
+/// There must be that many elements at each address, and `count` must be from one to `length`.
+pub unsafe extern "C" fn sort(keys: *const i64, length: usize, positions: *mut i64, count: usize) -> usize {
+    let mut pairs = Vec::new();
+    if pairs.try_reserve_exact(length).is_err() {
+        return 0;
+    }
+    // SAFETY: the caller vouches for the keys.
+    pairs.extend((0..length).map(|position| (unsafe { keys.add(position).read_unaligned() }, position as i64)));
+    pairs.select_nth_unstable(count - 1).0.sort_unstable();
+    for (place, (_, position)) in pairs[..count].iter().enumerate() {
+        // SAFETY: the caller vouches for the positions.
+        unsafe { positions.add(place).write_unaligned(*position) };
+    }
+    1
 }

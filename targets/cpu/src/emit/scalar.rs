@@ -100,7 +100,7 @@ impl Emitter<'_> {
             }
             Node::Apply(function, arguments) => {
                 let values = arguments.iter().map(|argument| self.scalar(argument)).collect::<Result<Values>>()?;
-                self.apply(*function, arguments[arguments.len() - 1].dtype(), &values)
+                self.apply(*function, arguments[usize::from(*function == Function::Select)].dtype(), &values)
             }
             Node::Reduce(reduce) => self.reduce(reduce)?,
         })

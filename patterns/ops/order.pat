@@ -1,0 +1,48 @@
+# Operators that depend on the order of elements. Each reshapes its operands for one of the core's primitives.
+
+# The running "add", "mul", "min" or "max" along an axis.
+op cumulative(x; axis, combiner) = reshape(scan(around(x, axis), combiner), shape(x))
+
+# x with three axes: all those before one, that one, and all those after it.
+fn around(x, axis) = reshape(x, [prod(take(shape(x), axis)), shape(x)[axis], prod(drop(shape(x), axis + 1))])
+
+fn flat(x) = reshape(x, [count(x)])
+
+# A copy of x in which slices are replaced by updates, or combined with them. The last axis of `places` holds the
+# leading indices of each slice. A negative index counts from the end, and one out of range is a run-time error.
+op scatter_slices(x: T[..], places: _[..outer, depth], updates: T[..]; combiner = none) = {
+  let [leading, slice] = [take(shape(x), depth), drop(shape(x), depth)];
+  require shape(updates) == [..outer, ..slice], ["the updates ", updates, " do not fit ", x, " at ", places];
+  let rows = tensor [..i < outer]
+    row_major([counted_from_end(places[..i, k], n) for [k, n] in enumerate(leading)], leading);
+  let target = reshape(x, [prod(leading), prod(slice)]);
+  reshape(scatter(target, flat(rows), reshape(updates, [prod(outer), prod(slice)]), combiner), shape(x))
+}
+
+# How many elements come before the one at these indices; -1 if there is no such element.
+fn row_major(indices, shape) =
+  if all(0 <= j and j < n for [j, n] in zip(indices, shape))
+  then sum([j * prod(drop(shape, a + 1)) for [a, j] in enumerate(indices)])
+  else -1
+
+# The positions on an axis of its `count` least elements, or greatest ones, in order. Of equal elements the earlier
+# comes first, and NaN is greater than any number.
+op argsort(x; axis, count, descending = false) = {
+  let [others, n] = [splice(shape(x), axis, []), shape(x)[axis]];
+  require 0 <= count and count <= n, ["there are not ", count, " elements on axis ", axis, " of ", x];
+  let keys = tensor [..i < others, k < n] {
+    let key = sort_key(x[..take(i, axis), k, ..drop(i, axis)]);
+    if descending then bit_xor(key, -1) else key
+  };
+  let positions = reshape(sort(reshape(keys, [prod(others), n]), count), [..others, count]);
+  tensor [..i < splice(shape(x), axis, [count])] positions[..splice(i, axis, []), i[axis]]
+}
+
+# An i64 that orders as e does.
+fn sort_key(e) =
+  if dtype(e) == u64 then bit_xor(i64(e), lowest(i64))
+  else if is_float(dtype(e)) then {
+    let magnitude = to_bits(abs(f64(e)));
+    if e != e then highest(i64) else if e < 0 then -magnitude else magnitude
+  }
+  else i64(e)

@@ -1,0 +1,34 @@
+//! Scans, scatters and sorts.
+
+use tenon_ir::{Number, Primitive, Result, Tensor, bail};
+
+/// The elements of a primitive's result, which has this shape.
+pub fn evaluate(primitive: &Primitive, operands: &[Tensor], shape: &[usize]) -> Result<Vec<Number>> {
+    let mut elements: Vec<Number> = operands[0].numbers().collect();
+    match primitive {
+        Primitive::Scan(combiner) => {
+            for position in (0..elements.len()).filter(|position| position / shape[2] % shape[1] > 0) {
+                elements[position] = combiner.evaluate(&[elements[position - shape[2]], elements[position]])?;
+            }
+        }
+        Primitive::Scatter(combiner) => {
+            for (position, update) in operands[2].numbers().enumerate() {
+                let row = operands[1].get(position / shape[1]).to_i128();
+                if !(0..shape[0] as i128).contains(&row) {
+                    bail!("the index of an update is out of range");
+                }
+                let element = &mut elements[row as usize * shape[1] + position % shape[1]];
+                *element = combiner.map_or(Ok(update), |combiner| combiner.evaluate(&[*element, update]))?;
+            }
+        }
+        Primitive::Sort(_) => {
+            let least = |keys: &[Number]| {
+                let mut positions: Vec<usize> = (0..keys.len()).collect();
+                positions.sort_by_key(|&position| keys[position].to_i128());
+                positions.into_iter().take(shape[1]).map(|position| Number::from(position as i64))
+            };
+            elements = elements.chunks(operands[0].shape()[1].max(1)).flat_map(least).collect();
+        }
+    }
+    Ok(elements)
+}
