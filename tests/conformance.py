@@ -1,12 +1,11 @@
 """Runs ONNX's own operator tests, and fails if one that conformance.txt lists no longer passes.
 
+Each runs as published, and again with the extents of its float inputs unknown.
 With --bless it runs them all, and lists those that pass. Needs the onnx package.
 """
 
 import argparse
-import subprocess
 import sys
-import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +15,8 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
+
+from running import Refused, run_tenon, with_unknown_extents
 
 PASSING = Path(__file__).with_name("conformance.txt")
 
@@ -34,25 +35,21 @@ def agrees(found: np.ndarray, expected: np.ndarray, case: TestCase) -> bool:
     return np.allclose(found.astype(float), expected.astype(float), relative, case.atol, equal_nan=True)
 
 
-def fault(tenon: str, case: TestCase) -> str | None:
+def fault(tenon: str, case: TestCase, form: str) -> str | None:
     """Why a case fails; None if it passes."""
     assert case.model and case.data_sets, "a node case comes with its model and data"
     graph = case.model.graph
     if not all(value.type.HasField("tensor_type") for value in (*graph.input, *graph.output)):
         return "it needs values that are not tensors"
     inputs, outputs = case.data_sets[0]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        onnx.save(case.model, folder / "model.onnx")
-        for number, value in enumerate(inputs):
-            onnx.save_tensor(numpy_helper.from_array(as_array(value)), folder / f"input_{number}.pb")
-        command = [tenon, "run", str(folder / "model.onnx"), "--inputs", name, "--output", name]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            return done.stderr
-        for number, value in enumerate(outputs):
-            if not agrees(as_array(onnx.load_tensor(folder / f"output_{number}.pb")), as_array(value), case):
-                return f"output {number} is wrong"
+    model = case.model if form == "plain" else with_unknown_extents(case.model)
+    try:
+        found = run_tenon(tenon, model, {it.name: as_array(value) for it, value in zip(graph.input, inputs)})
+    except Refused as refusal:
+        return str(refusal)
+    for number, (got, want) in enumerate(zip(found, outputs)):
+        if not agrees(got, as_array(want), case):
+            return f"output {number} is wrong"
     return None
 
 
@@ -65,8 +62,12 @@ def main() -> int:
     warnings.simplefilter("ignore")
     cases = {case.name: case for case in collect_testcases()}
     names = sorted(cases) if arguments.bless else PASSING.read_text().split()
+
+    def in_both_forms(name: str) -> str | None:
+        return fault(arguments.tenon, cases[name], "plain") or fault(arguments.tenon, cases[name], "symbolic")
+
     with ThreadPoolExecutor() as pool:
-        faults = dict(zip(names, pool.map(lambda name: fault(arguments.tenon, cases[name]), names)))
+        faults = dict(zip(names, pool.map(in_both_forms, names)))
     passing = [name for name in names if faults[name] is None]
     if arguments.bless:
         PASSING.write_text("\n".join(passing) + "\n")
