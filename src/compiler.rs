@@ -7,7 +7,7 @@ use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, StockFile, has_extension};
-use tenon_rules::{Session, Weights};
+use tenon_rules::{Assumptions, Session, Weights};
 
 use crate::error::in_file;
 use crate::{Options, Result, Target, arrays, files};
@@ -16,6 +16,8 @@ static STOCK: &[StockFile] = &include!(concat!(env!("OUT_DIR"), "/stock.rs"));
 
 /// How often a model is typed again with what its guards have shown about its inputs.
 const REFINEMENTS: usize = 4;
+
+type Imported = std::result::Result<Program, tenon_onnx::Error>;
 
 /// A model as read from its file.
 #[derive(Debug)]
@@ -43,6 +45,16 @@ impl Source {
         let (text, beside) = (std::fs::read_to_string(path).map_err(in_file(path))?, files::weights_path(path));
         let weights = if beside.exists() { arrays::read(&beside)? } else { Vec::new() };
         Ok(Source::Text(tenon_syntax::Source { name: path.display().to_string(), text: text.into() }, weights))
+    }
+
+    /// Makes these values the outputs, in place of the model's own. With no names, it changes nothing.
+    pub fn fetching(mut self, names: &[String]) -> Result<Source> {
+        match &mut self {
+            _ if names.is_empty() => {}
+            Source::Onnx(model) => model.select_outputs(names)?,
+            Source::Text(..) => bail!("only the values of an ONNX model can be fetched by name"),
+        }
+        Ok(self)
     }
 
     /// Text IR that names no weights.
@@ -95,19 +107,7 @@ impl Compiler {
     /// Types a model, for inputs of every shape that it can be compiled for at once.
     pub fn import(&self, source: &Source) -> Result<Program> {
         match source {
-            Source::Onnx(model) => {
-                let mut program =
-                    self.import_for(model, &model.inputs().iter().map(|(_, ty)| ty.clone()).collect::<Vec<_>>())?;
-                for _ in 0..REFINEMENTS {
-                    // The guards may contradict each other, and then only the variants can run.
-                    let Some(Ok(refined)) = program.refined_input_types().map(|types| self.import_for(model, &types))
-                    else {
-                        break;
-                    };
-                    program = refined;
-                }
-                Ok(program)
-            }
+            Source::Onnx(model) => Ok(self.import_generally(model, &Assumptions::default())?),
             Source::Text(text, weights) => self.read_text(text, &|name, _| match weights
                 .iter()
                 .find(|(known, _)| known == name)
@@ -133,34 +133,26 @@ impl Compiler {
         Ok(tenon_cpu::Cpu::new(self.isa, 1).listing(program)?)
     }
 
-    /// Types a model for exactly the shapes of some inputs, and for the values of those that decide other shapes.
-    /// Returns those inputs too, with their positions.
-    pub(crate) fn import_exactly(
-        &self,
-        model: &OnnxModel,
-        inputs: &[&Tensor],
-    ) -> Result<(Program, Vec<(usize, Tensor)>)> {
-        let (types, mut fixed): (Vec<Type>, _) = (inputs.iter().map(|input| input.ty()).collect(), Vec::new());
-        loop {
-            match model.import(&mut self.session(), &types, &fixed) {
-                // A fixed input is no longer read, so each round adds new ones.
-                Err(tenon_onnx::Error::NeedsValues(wanted, _)) => {
-                    for position in wanted {
-                        // A copy, since the caller's tensor may be a view of much more.
-                        let input = inputs[position];
-                        fixed.push((
-                            position,
-                            Tensor::from_numbers(input.dtype(), input.shape().to_vec(), input.numbers())?,
-                        ));
-                    }
-                }
-                other => return Ok((other?, fixed)),
-            }
+    /// Types a model for its declared inputs, as far as they can be refined by its own guards.
+    pub(crate) fn import_generally(&self, model: &OnnxModel, assumptions: &Assumptions) -> Imported {
+        let declared: Vec<Type> = model.inputs().iter().map(|(_, ty)| ty.clone()).collect();
+        let mut program = self.import_for(model, &declared, assumptions)?;
+        for _ in 0..REFINEMENTS {
+            // The guards may contradict each other, and then only the variants can run.
+            let Some(Ok(refined)) =
+                program.refined_input_types().map(|types| self.import_for(model, &types, assumptions))
+            else {
+                break;
+            };
+            program = refined;
         }
+        Ok(program)
     }
 
-    fn import_for(&self, model: &OnnxModel, input_types: &[Type]) -> Result<Program> {
-        Ok(model.import(&mut self.session(), input_types, &[])?)
+    pub(crate) fn import_for(&self, model: &OnnxModel, input_types: &[Type], assumptions: &Assumptions) -> Imported {
+        let mut session = self.session();
+        session.assume_values(assumptions.clone());
+        model.import(&mut session, input_types)
     }
 
     pub(crate) fn read_text(&self, text: &tenon_syntax::Source, weights: Weights) -> Result<Program> {

@@ -31,6 +31,12 @@ pub enum Error {
 /// A result with the library's error.
 pub type Result<T> = std::result::Result<T, Error>;
 
+impl From<tenon_ir::Halt> for Error {
+    fn from(halt: tenon_ir::Halt) -> Error {
+        Error::Invalid(halt.into())
+    }
+}
+
 /// Ties an error to the file that it is about.
 pub(crate) fn in_file<E: Into<Box<dyn std::error::Error + Send + Sync>>>(path: &Path) -> impl FnOnce(E) -> Error {
     move |source| Error::File { path: path.into(), source: source.into() }

@@ -2,18 +2,22 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tenon_cpu::{Cpu, Executable};
-use tenon_ir::{Bindings, Program, Tensor, Type, ensure, suggestion};
+use tenon_ir::{Bindings, Halt, Program, Seed, Tensor, Type, bail, ensure, suggestion};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::RunOptions;
+use tenon_rules::{Assumptions, Need};
 
 use crate::{Compiler, Error, Options, Result, Source, Target};
 
 /// How many variants are kept. The one used longest ago makes room.
 const MAX_VARIANTS: usize = 16;
+
+/// How often a model may be typed in search of the variant for one run.
+const MAX_ATTEMPTS: usize = 512;
 
 /// A model that is ready to run, on inputs of any shape that it declares, from any number of threads.
 pub struct Model {
@@ -22,19 +26,27 @@ pub struct Model {
     cpu: Option<Cpu>,
     inputs: Vec<(String, Type)>,
     output_names: Vec<String>,
-    /// There is none if some shape is known only once the inputs are.
+    /// There is none if the model cannot be typed until its inputs are known.
     general: Option<Variant>,
-    /// Each is for inputs of exactly one set of shapes. The one used last is first.
+    /// The one used last is first.
     variants: Mutex<VecDeque<Arc<Variant>>>,
     compilations: AtomicUsize,
+    seed: u64,
+    runs: AtomicU64,
 }
 
 struct Variant {
     /// With native code, this is only the interface.
     program: Program,
-    /// The inputs whose values it was compiled for, with their positions.
-    fixed: Vec<(usize, Tensor)>,
     executable: Option<Executable>,
+}
+
+/// What is known so far about the variant that one run needs.
+#[derive(Default)]
+struct Search {
+    /// Whether it is for exactly the shapes at hand.
+    exact: bool,
+    assumptions: Assumptions,
 }
 
 impl Model {
@@ -48,8 +60,9 @@ impl Model {
         let compiler = Compiler::new(options)?;
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
         let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads));
+        let source = source.fetching(&options.fetch)?;
         let program = match compiler.import(&source) {
-            Err(Error::Onnx(tenon_onnx::Error::NeedsValues(..))) => None,
+            Err(Error::Onnx(tenon_onnx::Error::Needs(..))) => None,
             other => Some(other?),
         };
         let (inputs, output_names) = match (&source, &program) {
@@ -59,9 +72,11 @@ impl Model {
             }
             (_, None) => unreachable!("only ONNX can need values"),
         };
-        let (variants, compilations) = Default::default();
-        let mut model = Model { compiler, source, cpu, inputs, output_names, general: None, variants, compilations };
-        model.general = program.map(|program| model.compile(program, Vec::new())).transpose()?;
+        let ((variants, compilations, runs), seed) =
+            (Default::default(), options.seed.unwrap_or_else(|| fastrand::u64(..)));
+        let mut model =
+            Model { compiler, source, cpu, inputs, output_names, general: None, variants, compilations, seed, runs };
+        model.general = program.map(|program| model.compile(program)).transpose()?;
         Ok(model)
     }
 
@@ -82,7 +97,7 @@ impl Model {
 
     /// How many kernels one run launches; none on the reference target.
     pub fn dispatches(&self) -> usize {
-        let variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        let variants = self.variants();
         let variant = self.general.as_ref().or(variants.front().map(Arc::as_ref));
         variant.and_then(|it| it.executable.as_ref()).map_or(0, Executable::launches)
     }
@@ -93,7 +108,7 @@ impl Model {
         for (position, (name, tensor)) in given.iter().enumerate() {
             let place = if name.is_empty() { Some(position) } else { names().position(|known| known == name) };
             let Some(place) = place.filter(|&place| place < placed.len()) else {
-                tenon_ir::bail!("the model has no input `{name}`{}", suggestion(name, names()))
+                bail!("the model has no input `{name}`{}", suggestion(name, names()))
             };
             ensure!(placed[place].replace(tensor).is_none(), "the input `{}` is given twice", self.inputs[place].0);
         }
@@ -110,51 +125,123 @@ impl Model {
 
     /// Computes the outputs from inputs in the order of [`Model::inputs`].
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        match (&self.general, &self.source) {
-            (Some(general), Source::Text(..)) => general.run(inputs),
-            (Some(general), _) if general.accepts(inputs) => general.run(inputs),
-            (_, Source::Onnx(model)) => self.variant(model, inputs)?.run(inputs),
-            (None, Source::Text(..)) => unreachable!("only ONNX can need values"),
-        }
-    }
-
-    fn variant(&self, model: &OnnxModel, inputs: &[&Tensor]) -> Result<Arc<Variant>> {
+        let seed = Seed { model: self.seed, run: self.runs.fetch_add(1, Ordering::Relaxed) };
+        let (model, halt) = match (&self.source, self.general.as_ref().map(|general| general.run(inputs, seed))) {
+            (Source::Onnx(model), None) => (model, None),
+            (Source::Onnx(model), Some(Err(halt @ Halt::Surprised(..)))) => (model, Some(halt)),
+            (_, outcome) => return Ok(outcome.expect("text IR always has a program")?),
+        };
         ensure!(inputs.len() == self.inputs.len(), "there must be {} inputs, not {}", self.inputs.len(), inputs.len());
         Bindings::of_inputs(self.inputs.iter().map(|(name, ty)| (name.as_str(), ty)), inputs)?;
-        let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = variants.iter().position(|variant| variant.accepts(inputs));
-        let variant = match known.and_then(|position| variants.remove(position)) {
-            Some(variant) => variant,
-            None => Arc::new(
-                self.compiler
-                    .import_exactly(model, inputs)
-                    .and_then(|(program, fixed)| self.compile(program, fixed))?,
-            ),
-        };
-        variants.push_front(variant.clone());
-        variants.truncate(MAX_VARIANTS);
-        Ok(variant)
+        let known = self.variants().clone();
+        for variant in known {
+            match variant.run(inputs, seed) {
+                Err(Halt::Surprised(..)) => {}
+                outcome => {
+                    self.keep(variant);
+                    return Ok(outcome?);
+                }
+            }
+        }
+        let mut search = Search::default();
+        halt.map_or(Ok(()), |halt| search.learn(halt))?;
+        self.run_new_variant(model, search, inputs, seed)
     }
 
-    fn compile(&self, mut program: Program, fixed: Vec<(usize, Tensor)>) -> Result<Variant> {
+    /// Types the model for ever more of what these inputs show, until it runs.
+    fn run_new_variant(
+        &self,
+        model: &OnnxModel,
+        mut search: Search,
+        inputs: &[&Tensor],
+        seed: Seed,
+    ) -> Result<Vec<Tensor>> {
+        let shapes: Vec<Type> = inputs.iter().map(|input| input.ty()).collect();
+        for _ in 0..MAX_ATTEMPTS {
+            let imported = match search.exact {
+                true => self.compiler.import_for(model, &shapes, &search.assumptions),
+                false => self.compiler.import_generally(model, &search.assumptions),
+            };
+            let (program, question) = match imported {
+                Ok(program) => (program, None),
+                Err(tenon_onnx::Error::Needs(Need::Answer(name, program), _)) => (*program, Some(name)),
+                Err(_) if !search.exact => {
+                    search = Search { exact: true, ..Search::default() };
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            if let Err(error) = program.bind(inputs) {
+                search.learn(Halt::Surprised(error, Vec::new()))?;
+                continue;
+            }
+            let variant = self.compile(program)?;
+            match (variant.run(inputs, seed), question) {
+                (Ok(outputs), None) => {
+                    self.keep(Arc::new(variant));
+                    return Ok(outputs);
+                }
+                (Ok(outputs), Some(name)) => {
+                    // A copy, since the answer may be a view of much more.
+                    let (dtype, shape, data) =
+                        (outputs[0].dtype(), outputs[0].shape().to_vec(), outputs[0].data().to_vec());
+                    search.assumptions.answers.insert(name, Tensor::from_bytes(dtype, shape, data.into())?);
+                }
+                (Err(halt), _) => search.learn(halt)?,
+            }
+        }
+        bail!("the model must be typed more than {MAX_ATTEMPTS} times to find out its shapes")
+    }
+
+    fn keep(&self, variant: Arc<Variant>) {
+        let mut variants = self.variants();
+        variants.retain(|other| !Arc::ptr_eq(other, &variant));
+        variants.push_front(variant);
+        variants.truncate(MAX_VARIANTS);
+    }
+
+    fn variants(&self) -> MutexGuard<'_, VecDeque<Arc<Variant>>> {
+        self.variants.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn compile(&self, mut program: Program) -> Result<Variant> {
         self.compilations.fetch_add(1, Ordering::Relaxed);
         self.compiler.optimize(&mut program, RunOptions::default())?;
-        let Some(cpu) = &self.cpu else { return Ok(Variant { program, fixed, executable: None }) };
+        let Some(cpu) = &self.cpu else { return Ok(Variant { program, executable: None }) };
         let release = |weight: &Tensor| {
             if let Source::Onnx(model) = &self.source {
                 model.release(weight);
             }
         };
-        Ok(Variant { executable: Some(cpu.compile(&program, &release)?), program: program.interface(), fixed })
+        Ok(Variant { executable: Some(cpu.compile(&program, &release)?), program: program.interface() })
     }
 }
 
 impl Variant {
-    fn accepts(&self, inputs: &[&Tensor]) -> bool {
-        self.program.bind(inputs).is_ok() && self.fixed.iter().all(|(position, value)| inputs[*position] == value)
+    fn run(&self, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
+        self.program.bind(inputs).map_err(|error| Halt::Surprised(error, Vec::new()))?;
+        match &self.executable {
+            Some(executable) => executable.run(inputs, seed),
+            None => tenon_reference::run(&self.program, inputs, seed),
+        }
     }
+}
 
-    fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        Ok(self.executable.as_ref().map_or_else(|| tenon_reference::run(&self.program, inputs), |it| it.run(inputs))?)
+impl Search {
+    /// Takes the next step after a run has ended early: constants for the symbols at fault, or else exact shapes, or
+    /// else unrolled loops.
+    fn learn(&mut self, halt: Halt) -> Result<()> {
+        let Halt::Surprised(error, mut values) = halt else { return Err(halt.into()) };
+        values.retain(|(name, _)| !self.assumptions.answers.contains_key(name));
+        if values.is_empty() {
+            if self.assumptions.unroll {
+                return Err(error.into());
+            }
+            *self = Search { exact: true, assumptions: Assumptions { unroll: self.exact, ..Assumptions::default() } };
+        }
+        for (name, value) in values {
+            self.assumptions.answers.insert(name, Tensor::from_slice(&[], &[value])?);
+        }
+        Ok(())
     }
 }

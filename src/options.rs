@@ -27,6 +27,10 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// One of [`instruction_sets`](crate::instruction_sets). By default, the best.
     pub instruction_set: Option<String>,
+    /// The ONNX names of the values to give, inner ones too. By default, the model's outputs.
+    pub fetch: Vec<String>,
+    /// Makes the sequence of draws of random operators repeatable. By default, it differs for each model loaded.
+    pub seed: Option<u64>,
 }
 
 impl Target {

@@ -14,7 +14,7 @@ fn is_sum_plus(e, column, room) = match e {
 rule merge_epilogue: exact
   v @ (tensor [.., column] _)
   for x in inputs(v)
-  if is_product(x) and is_map(v) and may_merge(v, x)
+  if is_product(x) and is_map(v) and not is_lookup(v) and may_merge(v, x)
   let [_[.., column]] = reads_of(v, x)
   let merged = inline(v, x)
   if ends_in_registers(body(merged), column)

@@ -30,6 +30,7 @@ fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
 fn joins(v, root) = depth_below(v) <= max_depth
   and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
   and all(not is_product(u) or feeds_rows(v, u) for u in users(v))
+  and runs_as_often(root, v)
 
 # Such a product is tiled by columns too, so that each thread reads only part of the weights.
 fn shares_weights(v) = is_product(v) and batch_axes(v) is []

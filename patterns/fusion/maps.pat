@@ -5,7 +5,7 @@ param max_body = 96
 
 # Whether x can be computed inside v. A constant is better computed once, at load.
 fn may_merge(v, x) = is_structured(x) and use_count(x) == 1 and reads_once(v, x)
-  and merged_size(v, x) <= max_body and (is_constant(v) or not is_constant(x))
+  and merged_size(v, x) <= max_body and (is_constant(v) or not is_constant(x)) and runs_as_often(v, x)
 
 # A product reads its factors many times, and a costly function runs faster in a strip than inside a reduction.
 rule merge_map: exact

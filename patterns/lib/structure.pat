@@ -16,6 +16,15 @@ fact reads_of(v, x) = unique([read for read @ (x[..] ?? _) in reads(body(v))])
 # The loops of v that have more than one trip.
 fact moving_loops(v) = without(loops(v), [0])
 
+# The loops of the host that v varies with, each as its trip's number. Nothing should move into one from outside.
+fact host_loops(v) = match name(v) {
+  "enter" => [results(v)[0], ..host_loops_of(inputs(v))],
+  "leave" => without(host_loops_of(inputs(v)), [inputs(v)[0]]),
+  _ => host_loops_of(inputs(v)),
+}
+fn host_loops_of(xs) = unique([trip for x in xs for trip in host_loops(x)])
+fn runs_as_often(v, x) = len(host_loops(v)) == len(host_loops(x))
+
 # The loops of a reduction.
 fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _) | (max [..k] _) => k }
 

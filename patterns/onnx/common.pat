@@ -14,8 +14,11 @@ fn as_type(x, T) = if dtype(x) == T then x else cast(x, T)
 # Applies a function of tensors in a float type that is at least f32, and holds any 32-bit integer.
 fn through_floats(x, f) = as_type(f(as_type(x, if dtype(x) in [f16, bf16, f32] then f32 else f64)), dtype(x))
 
-# The elements of an operand that decides a shape; none if it is left out.
+# The elements of an operand that decides what an operator does, such as its axes; none if it is left out.
 fn elements(x) = if x == none then none else required_contents(x)
+
+# The same for an operand that holds only extents or positions, which data may decide without a new compilation.
+fn extents(x) = if x == none then none else measure(x)
 
 # An attribute that a later version takes as an operand.
 fn as_operand(values) = if values == none then none else literal(i64, [len(values)], values)

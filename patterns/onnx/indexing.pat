@@ -4,7 +4,7 @@ op onnx.Pad(x, pads, value?, axes?; mode = "constant") since 11 = {
   require mode in ["constant", "edge", "reflect", "wrap"], ["there is no mode of padding called ", mode];
   let padded = wrap_all(elements(axes) ?? all_axes(x), rank(x));
   require count(pads) == 2 * len(padded), ["the pads ", pads, " do not fit ", len(padded), " axes"];
-  let side = start -> [match position(padded, a) { none => 0, k => elements(pads)[start + k] } for a in all_axes(x)];
+  let side = start -> [match position(padded, a) { none => 0, k => extents(pads)[start + k] } for a in all_axes(x)];
   let [before, after] = [side(0), side(len(padded))];
   if mode == "constant" and (value == none or not contents(value) is none) then
     pad(x; before, after, value = (elements(value) ?? [0])[0])
@@ -28,7 +28,7 @@ fn folded(j, n, mode) = match mode {
 }
 
 op onnx.Tile(x, repeats) since 6 = {
-  let pairs = [n for [times, extent] in zip(elements(repeats), shape(x)) for n in [times, extent]];
+  let pairs = [n for [times, extent] in zip(extents(repeats), shape(x)) for n in [times, extent]];
   let repeated = tensor [..i < pairs] x[..[i[2 * a + 1] for a in all_axes(x)]];
   reshape(repeated, [pairs[2 * a] * pairs[2 * a + 1] for a in all_axes(x)])
 }
@@ -58,7 +58,7 @@ op onnx.EyeLike(x: T[rows, columns]; dtype = none, k = 0) since 9 =
   tensor [row < rows, column < columns] cast(column - row == k, if dtype == none then T else onnx_type(dtype))
 
 op onnx.OneHot(indices, depth, values: _[2]; axis = -1) since 9 = {
-  let [axis, classes] = [wrap(axis, rank(indices) + 1), i64(elements(depth)[0])];
+  let [axis, classes] = [wrap(axis, rank(indices) + 1), i64(extents(depth)[0])];
   tensor [..outer < take(shape(indices), axis), class < classes, ..inner < drop(shape(indices), axis)]
     if counted_from_end(indices[..outer, ..inner], classes) == class then values[1] else values[0]
 }
@@ -84,7 +84,7 @@ op onnx.ReverseSequence(x, lengths: _[batch]; batch_axis = 1, time_axis = 0) sin
 op onnx.CenterCropPad(x, shape; axes = none) since 18 = {
   let changed = wrap_all(axes ?? all_axes(x), rank(x));
   let growth =
-    [match position(changed, a) { none => 0, k => elements(shape)[k] - n } for [a, n] in enumerate(shape(x))];
+    [match position(changed, a) { none => 0, k => extents(shape)[k] - n } for [a, n] in enumerate(shape(x))];
   let before = [max(n, 0) // 2 - max(-n, 0) // 2 for n in growth];
   pad(x; before, after = shifted(growth, before))
 }

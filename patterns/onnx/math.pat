@@ -1,6 +1,6 @@
 # ONNX's elementwise operators.
 
-op onnx.Identity(x) since 1 = x
+op onnx.Identity(x?) since 1 = if sort_of(x) == "tensor" then x else [x]
 op onnx.Neg(x) since 6 = -x
 op onnx.Abs(x) since 6 = abs(x)
 op onnx.Reciprocal(x) since 6 = 1 / x

@@ -38,7 +38,7 @@ op onnx.ScatterElements(x, indices, updates; axis = 0, reduction = "none") since
 op onnx.Scatter(x, indices, updates; axis = 0) since 9 = onnx.ScatterElements(x, indices, updates; axis)
 
 op onnx.TopK(x, k; axis = -1, largest = 1, sorted = 1) since 10 = {
-  let positions = argsort(x; axis = wrap(axis, rank(x)), count = elements(k)[0], descending = largest == 1);
+  let positions = argsort(x; axis = wrap(axis, rank(x)), count = extents(k)[0], descending = largest == 1);
   [onnx.GatherElements(x, positions; axis), positions]
 }
 op onnx.TopK(x; axis = -1, k) since 1 = onnx.TopK(x, as_operand([k]); axis)

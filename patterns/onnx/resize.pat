@@ -37,7 +37,7 @@ op onnx.Resize(x, scales; mode = "nearest") since 10 =
 fn in_turn(value, items, step) = match items { [] => value, [item, ..rest] => in_turn(step([value, item]), rest, step) }
 
 # An empty operand stands for one that is left out.
-fn given(x) = if x == none or count(x) is 0 then none else elements(x)
+fn given(x) = if x == none or count(x) is 0 then none else extents(x)
 
 # The new extent and the scale of each axis.
 fn resize_targets(extents, scales, sizes, policy) = {
@@ -53,11 +53,8 @@ fn resize_targets(extents, scales, sizes, policy) = {
 
 fn scaled_extent(n, scale) =
   if scale == floor(scale) then n * i64(scale)
-  else if is_static(n) then i64(f64(n) * scale)
-  else {
-    require 1 / scale == floor(1 / scale), ["a symbolic extent cannot be scaled by ", scale];
-    n // i64(1 / scale)
-  }
+  else if 1 / scale == floor(1 / scale) then n // i64(1 / scale)
+  else as_extent(i64(f64(n) * scale))
 
 # Where on an axis of extent n the new position j lies.
 fn source_position(j, n, size, scale, start, end, mode) = {

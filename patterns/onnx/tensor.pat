@@ -8,16 +8,22 @@ op onnx.Constant(; value = none, value_int = none, value_ints = none, value_floa
   else constant(f32, [len(value_floats)], value_floats)
 
 op onnx.ConstantOfShape(shape; value = none) since 9 =
-  if value == none then fill(; shape = elements(shape), value = 0, dtype = f32)
-  else fill(; shape = elements(shape), value = elements(value)[0], dtype = dtype(value))
+  if value == none then fill(; shape = extents(shape), value = 0, dtype = f32)
+  else fill(; shape = extents(shape), value = elements(value)[0], dtype = dtype(value))
 
 op onnx.Range(start: T[..], limit: T[..], delta: T[..]; stash_type = 1) since 11 = {
-  let [[from], [to], [step]] = [elements(start), elements(limit), elements(delta)];
-  require step != 0, "the step must not be zero";
-  let size = if is_float(T) then i64(ceil((to - from) / step)) else -((from - to) // step);
+  let in_integers = not is_float(T) and contents(delta) != none;
+  let value = x -> if in_integers or contents(x) != none then extents(x)[0] else flat(x)[0];
+  let [from, to, step] = [value(start), value(limit), value(delta)];
+  require not known(step == 0), "the step must not be zero";
+  let size =
+    if in_integers then -((from - to) // step) else as_extent(i64(max(ceil((f64(to) - f64(from)) / f64(step)), 0)));
   let wide = if is_float(T) and width(T) < 4 then onnx_type(stash_type) else T;
   tensor [i < max(size, 0)] cast(cast(from, wide) + cast(i, wide) * cast(step, wide), T)
 }
+
+# An integer that may be known only at run time, as an extent.
+fn as_extent(n) = if is_index(n) then n else measure(tensor [] n)[0]
 
 op onnx.Shape(x; start = 0, end = none) since 1 = {
   let bound = axis -> clamp(from_end(axis, rank(x)), 0, rank(x));
@@ -27,9 +33,9 @@ op onnx.Shape(x; start = 0, end = none) since 1 = {
 op onnx.Size(x) since 1 = literal(i64, [], [count(x)])
 
 op onnx.Reshape(x, shape; allowzero = 0) since 5 = {
-  let given = [target_extent(x, axis, n, allowzero) for [axis, n] in enumerate(elements(shape))];
+  let given = [target_extent(x, axis, n, allowzero) for [axis, n] in enumerate(extents(shape))];
   let others = without(given, [-1]);
-  require len(given) <= len(others) + 1 and all(n >= 0 for n in others), [elements(shape), " is not a shape"];
+  require len(given) <= len(others) + 1 and all(n >= 0 for n in others), [extents(shape), " is not a shape"];
   require len(given) == len(others) or prod(others) > 0, "the extent -1 is ambiguous when another is 0";
   reshape(x, [if n is -1 then count(x) // prod(others) else n for n in given])
 }
@@ -60,7 +66,7 @@ op onnx.Unsqueeze(x, axes) since 13 = {
 op onnx.Unsqueeze(x; axes) since 1 = onnx.Unsqueeze(x, as_operand(axes))
 
 op onnx.Transpose(x; perm = none) since 1 = transpose(x; perm = perm ?? reverse(all_axes(x)))
-op onnx.Expand(x, shape) since 8 = broadcast(x; shape = broadcast_shape(shape(x), elements(shape)))
+op onnx.Expand(x, shape) since 8 = broadcast(x; shape = broadcast_shape(shape(x), extents(shape)))
 op onnx.Concat(..xs; axis) since 4 = concat(..xs; axis = wrap(axis, rank(xs[0])))
 op onnx.Gather(x, indices; axis = 0) since 1 = gather(x, indices; axis = wrap(axis, rank(x)))
 
@@ -70,7 +76,7 @@ op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
   let runs = [
     match position(sliced, axis) {
       none => [0, 1, n],
-      k => slice_run(n, elements(starts)[k], elements(ends)[k], steps[k]),
+      k => slice_run(n, extents(starts)[k], extents(ends)[k], steps[k]),
     }
     for [axis, n] in enumerate(shape(x))
   ];
@@ -87,14 +93,16 @@ fn slice_run(n, start, end, step) = {
   let distance = clamp(from_end(end, n), low, high) - from;
   # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
   let step = clamp(step, -1024 GiB, 1024 GiB);
-  [from, step, max(0, -(-distance // step))]
+  # One element at a position that varies is taken to exist, so that the size is a constant.
+  let is_element = not is_static(start) and step is 1 and end - start is 1 and known(start >= 0) and assume(end <= n);
+  if is_element then [start, 1, 1] else [from, step, max(0, -(-distance // step))]
 }
 
 op onnx.Split(x, sizes?; axis = 0, num_outputs = none, output_count) since 13 = {
   let axis = wrap(axis, rank(x));
   let n = shape(x)[axis];
   let share = ceil_div(n, output_count);
-  let sizes = elements(sizes) ?? [clamp(n - k * share, 0, share) for k in range(output_count)];
+  let sizes = extents(sizes) ?? [clamp(n - k * share, 0, share) for k in range(output_count)];
   require sum(sizes) == n, ["the sizes ", sizes, " do not add up to ", n];
   [
     slice(x; starts = splice(repeat(0, rank(x)), axis, [sum(take(sizes, k))]), steps = repeat(1, rank(x)),

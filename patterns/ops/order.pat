@@ -46,3 +46,13 @@ fn sort_key(e) =
     if e != e then highest(i64) else if e < 0 then -magnitude else magnitude
   }
   else i64(e)
+
+# The positions at which a vector is true, in order.
+op true_positions(mask: bool[n]) = {
+  let counts = cumulative(i64(mask); axis = 0, combiner = "add");
+  let [total] = measure(tensor [] counts[n - 1] ?? 0);
+  # All the others are written to one spare place.
+  let places = tensor [k < n, _ < 1] if mask[k] then counts[k] - 1 else total;
+  let found = scatter_slices(fill(; shape = [total + 1], value = 0, dtype = i64), places, iota(; size = n));
+  tensor [k < total] found[k]
+}

@@ -131,6 +131,12 @@ pub struct Common {
     /// The instruction set of the microkernels, such as `avx2` [default: the host's best]
     #[arg(long, value_name = "NAME")]
     isa: Option<String>,
+    /// A value of the ONNX graph to give, in place of the model's outputs
+    #[arg(long, value_name = "NAME")]
+    fetch: Vec<String>,
+    /// Makes the draws of random operators repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// The precision of float arithmetic
     #[arg(long, default_value = "f32", value_parser = ["f32"])]
     precision: String,
@@ -145,6 +151,8 @@ impl Common {
             stock: self.stock.clone(),
             threads: self.threads,
             instruction_set: self.isa.clone(),
+            fetch: self.fetch.clone(),
+            seed: self.seed,
         })
     }
 }

@@ -54,9 +54,10 @@ pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome
 
 pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
     let start = Instant::now();
-    let compiler = Compiler::new(&arguments.common.options()?)?;
+    let options = arguments.common.options()?;
+    let compiler = Compiler::new(&options)?;
     let loaded = start.elapsed();
-    let mut program = compiler.import(&Source::read(&arguments.model)?)?;
+    let mut program = compiler.import(&Source::read(&arguments.model)?.fetching(&options.fetch)?)?;
     let imported = start.elapsed() - loaded;
     let reports = compiler
         .optimize(&mut program, RunOptions { stop_after: arguments.stop_after.as_deref(), ..RunOptions::default() })?;
@@ -82,7 +83,8 @@ pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
 }
 
 pub fn inspect(arguments: &Inspect, out: &mut impl Write) -> Outcome {
-    let (compiler, source) = (Compiler::new(&arguments.common.options()?)?, Source::read(&arguments.model)?);
+    let options = arguments.common.options()?;
+    let (compiler, source) = (Compiler::new(&options)?, Source::read(&arguments.model)?.fetching(&options.fetch)?);
     let Source::Onnx(model) = &source else {
         return Err("this is not an ONNX file; `tenon opt` prints the text IR".into());
     };

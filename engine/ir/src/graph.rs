@@ -127,6 +127,13 @@ impl Graph {
         }
     }
 
+    /// The same for every op that was drafted since a value.
+    pub fn attribute_since(&mut self, first: Value, origin: &Arc<str>) {
+        for op in self.ops.values_mut().rev().take_while(|op| op.results[0] >= first) {
+            op.origin.get_or_insert_with(|| origin.clone());
+        }
+    }
+
     /// Gives every use of `old` to `new`, which may itself use `old`, and drops the ops that this leaves unused.
     /// Returns the ops that came to life, operands first. The caller has checked the type and
     /// [`Graph::would_cycle`].
@@ -246,7 +253,7 @@ impl Graph {
 
     /// The live ops that have a region, oldest first.
     pub fn regions(&self) -> Vec<Op> {
-        self.ops.iter().filter(|(_, op)| op.live && op.kind.region().is_some()).map(|(op, _)| op).collect()
+        self.live_ops().filter(|&op| self.ops[op].kind.region().is_some()).collect()
     }
 
     /// An op's record.
@@ -317,8 +324,8 @@ impl Graph {
         self.ops.values()
     }
 
-    pub(crate) fn live_count(&self) -> usize {
-        self.ops.values().filter(|op| op.live).count()
+    pub(crate) fn live_ops(&self) -> impl Iterator<Item = Op> {
+        self.ops.iter().filter(|(_, data)| data.live).map(|(op, _)| op)
     }
 
     fn add_value(&mut self, ty: Type, contents: Option<Contents>, definition: Definition) -> Value {

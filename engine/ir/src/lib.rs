@@ -1,15 +1,19 @@
 //! Tenon's IR: one graph form that holds a model from ONNX operators down to tiled loops.
 //!
-//! The core is small: index expressions ([`Expr`]), scalar expressions ([`Scalar`]), the structured op, and regions.
+//! The core is small: index expressions ([`Expr`]), scalar expressions ([`Scalar`]), the structured op, regions, a
+//! few [`Primitive`]s, and [`Control`].
 //! Every other operator is a [`Named`] op whose meaning this crate does not know.
 
 mod access;
 mod contents;
+mod control;
 mod dtype;
 mod error;
+mod flow;
 mod function;
 mod graph;
 mod index;
+mod mentions;
 mod minifloat;
 mod number;
 mod op;
@@ -26,8 +30,10 @@ mod verify;
 
 pub use access::{Access, dense_strides};
 pub use contents::{Contents, MAX_CONTENTS};
+pub use control::{Action, Control};
 pub use dtype::DType;
 pub use error::{Error, Result, suggestion};
+pub use flow::{Flow, Halt, Seed, Segment};
 pub use function::Function;
 pub use graph::{Definition, Graph, Op, OpData, Touch, Value};
 pub use index::{Atom, Expr, Loop, MAX_EXTENT, Range, Symbol, Term};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::{Contents, DType, Expr, Graph, Loop, Number, Primitive, Scalar, Tensor, Type};
+use crate::{Contents, Control, DType, Expr, Graph, Loop, Number, Primitive, Scalar, Tensor, Type};
 
 /// What an op does.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -22,6 +22,8 @@ pub enum OpKind {
     Reshape(Type),
     /// A scan, a scatter or a sort.
     Primitive(Primitive),
+    /// Something that the host does between kernels.
+    Control(Arc<Control>),
     /// A tensor computed one tile at a time.
     Tiles(Arc<Tiles>),
     /// A region that is scheduled and compiled as one unit.
@@ -137,10 +139,16 @@ impl OpKind {
             OpKind::Structured(_) => "tensor",
             OpKind::Reshape(_) => "reshape",
             OpKind::Primitive(primitive) => primitive.name(),
+            OpKind::Control(control) => control.action.name(),
             OpKind::Tiles(_) => "tiles",
             OpKind::Dispatch(_) => "dispatch",
             OpKind::Global(_) => "global",
         }
+    }
+
+    /// What the host does, if this is a control op.
+    pub fn control(&self) -> Option<&Arc<Control>> {
+        if let OpKind::Control(control) = self { Some(control) } else { None }
     }
 
     /// The op's region, if it has one.

@@ -8,8 +8,8 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Attribute, Constant, DType, Expr, Function, Graph, Loop, MAX_EXTENT, Named, Node, Number, OpData, OpKind,
-    Primitive, Program, Reduce, Scalar, Schedule, Tensor, Value,
+    Action, Attribute, Constant, Control, DType, Expr, Function, Graph, Loop, MAX_EXTENT, Named, Node, Number, OpData,
+    OpKind, Primitive, Program, Reduce, Scalar, Schedule, Tensor, Value,
 };
 
 /// The version of the text form, which is its first line.
@@ -31,7 +31,7 @@ pub struct Printed {
 pub fn print(program: &Program) -> Printed {
     let mut printer = Printer::default();
     printer.line(0, format!("tenon {FORMAT_VERSION}"));
-    for symbol in program.symbols().iter().filter(|symbol| symbol.max != MAX_EXTENT) {
+    for symbol in program.all_symbols().iter().filter(|symbol| symbol.max != MAX_EXTENT) {
         printer.line(0, format!("extent ${} <= {}", symbol.name, symbol.max));
     }
     let mut inputs = Vec::new();
@@ -42,8 +42,10 @@ pub fn print(program: &Program) -> Printed {
     }
     program.guards.iter().for_each(|guard| printer.line(0, format!("guard {guard}")));
     let outputs = printer.graph(&program.graph, inputs, 0);
-    for (name, value) in program.output_names.iter().zip(outputs) {
-        printer.line(0, format!("output {} {value}", quoted(name)));
+    for (position, value) in outputs.iter().enumerate() {
+        let role =
+            program.output_names.get(position).map_or("anchor".into(), |name| format!("output {}", quoted(name)));
+        printer.line(0, format!("{role} {value}"));
     }
     printer.printed
 }
@@ -100,6 +102,7 @@ impl Printer {
                 };
                 format!("{}({}, {setting})", primitive.name(), operands.join(", "))
             }
+            OpKind::Control(op) => control(op, operands),
             OpKind::Tiles(tiles) => {
                 let loops =
                     list(tiles.loops.iter().map(|it| format!("{} = axis {} by {}", it.counter, it.axis, it.size)));
@@ -232,6 +235,17 @@ fn number(number: Number, typed: bool) -> String {
         dtype if typed || dtype == DType::Bool => number.to_string(),
         dtype => format!("{dtype}({number})"),
     }
+}
+
+fn control(op: &Control, operands: &[String]) -> String {
+    let operands = match op.action {
+        Action::Choose(first) => format!("{}; {}", operands[..=first].join(", "), operands[first + 1..].join(", ")),
+        _ => operands.join(", "),
+    };
+    let symbols: Vec<String> = op.defines.iter().map(|symbol| format!("${}", symbol.name)).collect();
+    let defines = if symbols.is_empty() { String::new() } else { format!(" defines {}", symbols.join(", ")) };
+    let types: Vec<String> = op.types.iter().map(|ty| ty.to_string()).collect();
+    format!("control {}({operands}){defines} : {}", op.action.name(), types.join(", "))
 }
 
 fn binders(loops: &[Loop]) -> String {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Atom, Error, Expr, Graph, Result, Symbol, Tensor, Type, ensure};
+use crate::{Atom, Error, Expr, Graph, Result, Symbol, Tensor, Type, Value, ensure};
 
 /// A graph with its interface.
 #[derive(Debug, Clone, Default)]
@@ -13,7 +13,7 @@ pub struct Program {
     pub graph: Graph,
     /// The name of each input.
     pub input_names: Vec<String>,
-    /// The name of each output.
+    /// The name of each output. The graph may have more: [anchors](crate::Action), which are computed first.
     pub output_names: Vec<String>,
     /// What was assumed while typing. The program may run only on inputs for which all hold.
     pub guards: Vec<Guard>,
@@ -38,6 +38,11 @@ impl Program {
         self.graph.inputs().iter().map(|&input| self.graph.ty(input))
     }
 
+    /// The values that the program gives, and its anchors.
+    pub fn outputs_and_anchors(&self) -> (&[Value], &[Value]) {
+        self.graph.outputs().split_at(self.output_names.len())
+    }
+
     /// A copy with the inputs, names and guards, but no ops.
     pub fn interface(&self) -> Program {
         let mut graph = Graph::default();
@@ -50,11 +55,11 @@ impl Program {
         }
     }
 
-    /// The symbols, in the order that they first appear among the inputs' extents.
+    /// The symbols of the inputs, in the order that they first appear.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols = Vec::new();
         for extent in self.input_types().flat_map(|ty| ty.shape.iter()) {
-            if let Some(Atom::Symbol(symbol)) = extent.as_atom()
+            if let Some(symbol) = extent.as_symbol()
                 && !symbols.contains(symbol)
             {
                 symbols.push(symbol.clone());
@@ -63,12 +68,19 @@ impl Program {
         symbols
     }
 
+    /// The symbols of the inputs, and then those that control ops define.
+    pub fn all_symbols(&self) -> Vec<Symbol> {
+        let defined = self.graph.controls().flat_map(|(_, control)| control.defines.iter().cloned());
+        self.symbols().into_iter().chain(defined).collect()
+    }
+
     /// Input types that make some guards hold by construction, by merging, fixing or bounding symbols; `None` if no
     /// guard can be solved that way. Typing the model again with them leaves simpler extents.
     pub fn refined_input_types(&self) -> Option<Vec<Type>> {
         let mut types: Vec<Type> = self.input_types().cloned().collect();
         let mut guards = self.guards.clone();
         let order = self.symbols();
+        guards.retain(|guard| guard.symbols().iter().all(|symbol| order.contains(symbol)));
         for position in 0..guards.len() {
             let Some((symbol, value)) = guards[position].solve(&order) else { continue };
             let replace = |atom: &Atom| matches!(atom, Atom::Symbol(it) if *it == symbol).then(|| value.clone());
@@ -82,7 +94,7 @@ impl Program {
         (!types.iter().eq(self.input_types())).then_some(types)
     }
 
-    /// Binds the symbols to the shapes of some inputs, and checks the guards.
+    /// Binds the symbols to the shapes of some inputs, and checks the guards that this decides.
     pub fn bind(&self, inputs: &[&Tensor]) -> Result<Bindings> {
         ensure!(
             inputs.len() == self.input_names.len(),
@@ -92,7 +104,7 @@ impl Program {
         );
         let bindings =
             Bindings::of_inputs(self.input_names.iter().map(String::as_str).zip(self.input_types()), inputs)?;
-        match self.guards.iter().find(|guard| !guard.holds(&bindings)) {
+        match self.guards.iter().find(|guard| guard.fails(&bindings)) {
             Some(guard) => Err(Error(format!("the shapes of the inputs must satisfy `{guard}`"))),
             None => Ok(bindings),
         }
@@ -102,7 +114,7 @@ impl Program {
 impl Guard {
     /// A symbol, and what to put in its place so that the guard holds. Of two symbols, the earlier in `order` stays.
     fn solve(&self, order: &[Symbol]) -> Option<(Symbol, Expr)> {
-        let symbol = |expr: &Expr| if let Atom::Symbol(it) = expr.as_atom()? { Some(it.clone()) } else { None };
+        let symbol = |expr: &Expr| expr.as_symbol().cloned();
         let bounded = |it: Symbol, max: i64| (it.clone(), Atom::Symbol(Symbol { max: it.max.min(max), ..it }).into());
         let (a, b) = match self {
             Guard::AtMost(a, b) => return Some(bounded(symbol(a)?, b.as_constant().filter(|max| *max > 1)?)),
@@ -120,11 +132,21 @@ impl Guard {
         })
     }
 
-    /// Whether it holds for these values of the symbols.
-    pub fn holds(&self, bindings: &Bindings) -> bool {
+    /// Whether all its symbols have values, and it does not hold for them.
+    pub fn fails(&self, bindings: &Bindings) -> bool {
         let (Guard::Equal(a, b) | Guard::AtMost(a, b)) = self;
-        let (Ok(a), Ok(b)) = (bindings.evaluate(a), bindings.evaluate(b)) else { return false };
-        if matches!(self, Guard::Equal(..)) { a == b } else { a <= b }
+        match (bindings.evaluate(a), bindings.evaluate(b)) {
+            (Ok(a), Ok(b)) => a > b || (a < b && matches!(self, Guard::Equal(..))),
+            _ => self.symbols().iter().all(|symbol| bindings.get(&symbol.name).is_some()),
+        }
+    }
+
+    /// The symbols that it mentions.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let (Guard::Equal(a, b) | Guard::AtMost(a, b)) = self;
+        let mut symbols = Vec::new();
+        [a, b].into_iter().for_each(|side| side.collect_symbols(&mut symbols));
+        symbols
     }
 }
 
@@ -154,7 +176,7 @@ impl Bindings {
             ensure!(ty.rank() == tensor.shape().len(), "input `{name}` must be {ty}, but {} has another rank", found());
             for (extent, &actual) in ty.shape.iter().zip(tensor.shape()) {
                 let actual = actual as i64;
-                if let Some(Atom::Symbol(symbol)) = extent.as_atom()
+                if let Some(symbol) = extent.as_symbol()
                     && bindings.get(&symbol.name).is_none()
                 {
                     ensure!(
@@ -183,6 +205,16 @@ impl Bindings {
     /// Gives a symbol its value.
     pub fn set(&mut self, name: Arc<str>, value: i64) {
         self.0.push((name, value));
+    }
+
+    /// How many symbols have values.
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Forgets all but the first few.
+    pub(crate) fn truncate(&mut self, count: usize) {
+        self.0.truncate(count);
     }
 
     /// The value of the symbol with this name.

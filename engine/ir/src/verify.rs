@@ -2,7 +2,9 @@
 //!
 //! - exactly the ops that an output depends on are live, they form no cycle, and their use counts are right;
 //! - each core op's operands and results have the types that its kind implies;
-//! - every loop that an expression mentions is in scope, and every symbol is an extent of some input;
+//! - every loop that an expression mentions is in scope, and every symbol is an extent of an input or is defined
+//!   by one control op;
+//! - control ops are at the top level, and no value of a loop is used outside it;
 //! - tiles cover their result exactly once;
 //! - a global is at the top level, reads only constants and globals, and mentions no symbol.
 //!
@@ -11,22 +13,27 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 use crate::structured::check_shape;
-use crate::{Atom, Attribute, Error, Expr, Graph, Guard, Node, OpData, OpKind, Program, Result, Symbol, Value, ensure};
+use crate::{Atom, Error, Expr, Flow, Graph, Guard, OpData, OpKind, Program, Result, Symbol, Value, bail, ensure};
 
 /// Checks a program's invariants.
 pub fn verify(program: &Program) -> Result<()> {
     ensure!(program.input_names.len() == program.graph.inputs().len(), "not every input has one name");
-    ensure!(program.output_names.len() == program.graph.outputs().len(), "not every output has one name");
-    let symbols = program.symbols();
+    ensure!(program.output_names.len() <= program.graph.outputs().len(), "not every output has a value");
+    let (symbols, given, mut names) = (program.all_symbols(), program.symbols(), rustc_hash::FxHashSet::default());
+    if let Some(symbol) = symbols.iter().find(|symbol| !names.insert(&symbol.name)) {
+        bail!("the symbol ${} is defined twice", symbol.name);
+    }
+    program.input_types().flat_map(|ty| ty.shape.iter()).try_for_each(|extent| check_symbols(extent, &given))?;
     for guard in &program.guards {
         let (Guard::Equal(a, b) | Guard::AtMost(a, b)) = guard;
         check_symbols(a, &symbols).and(check_symbols(b, &symbols))?;
     }
-    verify_graph(&program.graph, &symbols, true)
+    verify_graph(&program.graph, &symbols, true)?;
+    Flow::new(program).map(drop)
 }
 
 impl Graph {
-    /// Whether the op that gives a value mentions no symbol. Its operands are not looked at.
+    /// Whether the op that gives a value is not a control op and mentions no symbol. Its operands are not looked at.
     pub fn is_static(&self, value: Value) -> bool {
         self.producer(value)
             .is_some_and(|op| matches!(op.kind, OpKind::Global(_)) || verify_op(self, op, &[], false).is_ok())
@@ -40,7 +47,7 @@ pub(crate) fn check_load_time(region: &Graph) -> Result<()> {
 
 fn verify_graph(graph: &Graph, symbols: &[Symbol], top: bool) -> Result<()> {
     let order = graph.order();
-    ensure!(order.len() == graph.live_count(), "an op that no output depends on is live");
+    ensure!(order.len() == graph.live_ops().count(), "an op that no output depends on is live");
     let (mut done, mut uses) = (EntitySet::new(), SecondaryMap::<Value, usize>::new());
     for &input in graph.inputs() {
         graph.ty(input).shape.iter().try_for_each(|extent| check_symbols(extent, symbols))?;
@@ -64,16 +71,10 @@ fn verify_graph(graph: &Graph, symbols: &[Symbol], top: bool) -> Result<()> {
 }
 
 fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Result<()> {
-    let mut mentioned: Vec<&Expr> = Vec::new();
-    for &result in &op.results {
-        check_shape(graph.ty(result), &graph.tile_loops)?;
-        mentioned.extend(graph.ty(result).shape.iter());
-    }
+    op.results.iter().try_for_each(|&result| check_shape(graph.ty(result), &graph.tile_loops))?;
     let operand_types = || op.operands.iter().map(|&operand| graph.ty(operand));
     match &op.kind {
-        OpKind::Constant(_) | OpKind::Dispatch(_) => {}
-        OpKind::Literal(_, contents) => mentioned.extend(contents.iter().filter_map(|element| element.as_index())),
-        OpKind::Named(named) => named.attributes.iter().for_each(|(_, value)| collect_indices(value, &mut mentioned)),
+        OpKind::Constant(_) | OpKind::Literal(..) | OpKind::Named(_) | OpKind::Dispatch(_) => {}
         OpKind::Reshape(ty) => {
             let source = graph.ty(op.operands[0]);
             let differ = (source.count() - ty.count()).as_constant().is_some_and(|difference| difference != 0);
@@ -82,14 +83,11 @@ fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Resul
         OpKind::Structured(structured) => {
             structured.check_scopes(&graph.tile_loops)?;
             let mut fitting = true;
-            structured.body.walk(&mut |scalar| match scalar.node() {
-                Node::Read(read) => {
+            structured.body.walk(&mut |scalar| {
+                if let Some(read) = scalar.as_read() {
                     let ty = operand_types().nth(read.tensor as usize);
                     fitting &= ty.is_some_and(|ty| ty.dtype == scalar.dtype() && ty.rank() == read.indices.len());
                 }
-                Node::Index(index) => mentioned.push(index),
-                Node::Reduce(reduce) => mentioned.extend(reduce.loops.iter().map(|it| &it.extent)),
-                _ => {}
             });
             ensure!(fitting, "a read does not fit its operand");
         }
@@ -101,10 +99,11 @@ fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Resul
                 primitive.name()
             );
         }
-        OpKind::Tiles(tiles) => {
-            tiles.check(&graph.tile_loops)?;
-            mentioned.extend(tiles.loops.iter().map(|it| &it.size).chain([&tiles.threads]));
+        OpKind::Control(control) => {
+            ensure!(top, "`{}` is inside a region", control.action.name());
+            control.check(&operand_types().collect::<Vec<_>>())?;
         }
+        OpKind::Tiles(tiles) => tiles.check(&graph.tile_loops)?,
         OpKind::Global(_) => {
             ensure!(top, "a global is inside a region");
             let loaded = |&operand: &Value| match graph.kind(operand) {
@@ -121,15 +120,7 @@ fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Resul
         );
         verify_graph(region, if matches!(op.kind, OpKind::Global(_)) { &[] } else { symbols }, false)?;
     }
-    mentioned.into_iter().try_for_each(|expr| check_symbols(expr, symbols))
-}
-
-fn collect_indices<'a>(attribute: &'a Attribute, found: &mut Vec<&'a Expr>) {
-    match attribute {
-        Attribute::Index(index) => found.push(index),
-        Attribute::List(items) => items.iter().for_each(|item| collect_indices(item, found)),
-        _ => {}
-    }
+    graph.expressions(op).into_iter().try_for_each(|expr| check_symbols(expr, symbols))
 }
 
 fn check_symbols(expr: &Expr, symbols: &[Symbol]) -> Result<()> {

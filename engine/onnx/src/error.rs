@@ -19,9 +19,9 @@ pub enum Error {
     /// The file is sound, but needs something that Tenon lacks.
     #[error("{0}")]
     Unsupported(String),
-    /// A shape can be known only for exact input shapes, and the values of the small inputs at these positions.
+    /// The model cannot be typed until more is known about its inputs.
     #[error("{1}\nSuch a model is compiled only when it runs, for the inputs at hand.")]
-    NeedsValues(Vec<usize>, tenon_rules::Error),
+    Needs(tenon_rules::Need, tenon_rules::Error),
     /// An operator's definition does not accept a node.
     #[error(transparent)]
     Operator(#[from] tenon_rules::Error),

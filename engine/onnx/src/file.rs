@@ -1,40 +1,28 @@
 //! A decoded ONNX file: its weights found, its inputs typed and its nodes in order.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Atom, Attribute, Constant, DType, Expr, MAX_EXTENT, Number, Symbol, Tensor, Type, bail, ensure};
+use tenon_ir::{Atom, Expr, MAX_EXTENT, Symbol, Tensor, Type, bail, ensure, suggestion};
 
 use crate::Error;
+use crate::body::{Body, Decoder, Function, Node};
 use crate::mapping::Mappings;
-use crate::proto::{self, AttributeType};
+use crate::proto;
 use crate::tensor::{ExternalData, dtype};
 
 /// An ONNX model, not yet tied to any definition of its operators.
 #[derive(Debug)]
 pub struct OnnxModel {
     pub(crate) inputs: Vec<(String, Type)>,
-    pub(crate) outputs: Vec<String>,
-    pub(crate) weights: Vec<(Arc<str>, Tensor)>,
-    /// Those that the outputs need, each after the nodes that it reads.
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) main: Body,
+    /// The model's own functions, by the name of the operator that calls each.
+    pub(crate) functions: Arc<FxHashMap<String, Function>>,
     mappings: Mappings,
-}
-
-#[derive(Debug)]
-pub(crate) struct Node {
-    /// The node's name, or else that of its first output.
-    pub name: Arc<str>,
-    /// The name that rule files know the operator by.
-    pub operator: String,
-    pub version: u32,
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
-    /// `None` for a value of a kind that the IR cannot hold.
-    pub attributes: Vec<(String, Option<Attribute>)>,
 }
 
 impl OnnxModel {
@@ -60,12 +48,30 @@ impl OnnxModel {
 
     /// The name of each output.
     pub fn outputs(&self) -> &[String] {
-        &self.outputs
+        &self.main.outputs
+    }
+
+    /// Makes these values of the main graph the outputs. Only the nodes that they need will be compiled.
+    pub fn select_outputs(&mut self, names: &[String]) -> Result<(), Error> {
+        if let Some(name) = names.iter().find(|name| self.main.names().all(|known| known != *name)) {
+            bail!("the model has no value `{name}`{}", suggestion(name, self.main.names()));
+        }
+        self.main.set_outputs(names.into())?;
+        self.main.check_closed()
     }
 
     /// The size of all the initialisers.
     pub fn weight_bytes(&self) -> usize {
-        self.weights.iter().map(|(_, tensor)| tensor.data().len()).sum()
+        self.bodies().iter().flat_map(|body| &body.weights).map(|(_, tensor)| tensor.data().len()).sum()
+    }
+
+    /// Each operator that the model needs a definition of, with its opset and how many nodes use it.
+    pub fn operator_counts(&self) -> BTreeMap<(&str, u32), usize> {
+        let (mut counts, nodes) = (BTreeMap::new(), self.bodies().into_iter().flat_map(Body::nodes));
+        for node in nodes.filter(|node| !self.functions.contains_key(&node.operator)) {
+            *counts.entry((node.operator.as_str(), node.version)).or_default() += 1;
+        }
+        counts
     }
 
     /// Says that a weight will not be read for now, so that its pages need not stay in memory.
@@ -73,26 +79,33 @@ impl OnnxModel {
         self.mappings.release(weight.data());
     }
 
+    /// The main graph, and each subgraph and function that it needs.
+    fn bodies(&self) -> Vec<&Body> {
+        let (mut bodies, mut called, mut next) = (vec![&self.main], FxHashSet::default(), 0);
+        while let Some(&body) = bodies.get(next) {
+            let functions = body.nodes().filter_map(|node| self.functions.get_key_value(&node.operator));
+            bodies.extend(functions.filter(|(name, _)| called.insert(*name)).map(|(_, function)| &function.body));
+            bodies.extend(body.nodes().flat_map(Node::subgraphs));
+            next += 1;
+        }
+        bodies
+    }
+
     fn decode(bytes: Bytes, mut external: ExternalData) -> Result<OnnxModel, Error> {
         let model = proto::Model::decode(bytes.clone()).map_err(|error| not_a_model(&bytes, &error.to_string()))?;
-        let graph = model.graph.ok_or_else(|| not_a_model(&bytes, "it has no graph"))?;
-        let weights = graph
-            .initializer
-            .iter()
-            .map(|it| Ok((it.name.as_str().into(), external.tensor(it)?)))
-            .collect::<Result<Vec<(Arc<str>, _)>, Error>>()?;
-        let mut given: FxHashSet<&str> = weights.iter().map(|(name, _)| &**name).collect();
-        let mut symbols = Symbols::default();
-        let inputs = graph.input.iter().filter(|input| given.insert(&input.name));
-        let inputs =
+        let mut graph = model.graph.ok_or_else(|| not_a_model(&bytes, "it has no graph"))?;
+        ensure!(!graph.output.is_empty(), "the graph has no outputs");
+        let mut given: FxHashSet<&str> = graph.initializer.iter().map(|weight| weight.name.as_str()).collect();
+        let (declared, mut symbols) = (std::mem::take(&mut graph.input), Symbols::default());
+        let inputs = declared.iter().filter(|input| given.insert(&input.name));
+        let inputs: Vec<_> =
             inputs.map(|input| Ok((input.name.clone(), symbols.input_type(input)?))).collect::<Result<_, Error>>()?;
-        let outputs: Vec<String> = graph.output.into_iter().map(|output| output.name).collect();
-        ensure!(!outputs.is_empty(), "the graph has no outputs");
-        let order = sort(&graph.node, &given, &outputs)?;
-        let mut protos: Vec<_> = graph.node.into_iter().map(Some).collect();
-        let protos = order.into_iter().filter_map(|position| protos[position].take());
-        let nodes = protos.map(|proto| node(proto, &model.opset_import, &mut external)).collect::<Result<_, _>>()?;
-        Ok(OnnxModel { inputs, outputs, weights, nodes, mappings: external.mappings })
+        let mut decoder = Decoder { sets: &model.opset_import, external: &mut external };
+        let main = decoder.graph(graph, inputs.iter().map(|(name, _)| name.clone()).collect())?;
+        main.check_closed()?;
+        let functions =
+            model.functions.into_iter().map(|function| decoder.function(function)).collect::<Result<_, _>>()?;
+        Ok(OnnxModel { inputs, main, functions: Arc::new(functions), mappings: external.mappings })
     }
 }
 
@@ -108,79 +121,6 @@ fn not_a_model(bytes: &[u8], reason: &str) -> Error {
     })
 }
 
-fn domain_name(domain: &str) -> &str {
-    if ["", "ai.onnx"].contains(&domain) { "onnx" } else { domain }
-}
-
-fn node(proto: proto::Node, sets: &[proto::OperatorSet], external: &mut ExternalData) -> Result<Node, Error> {
-    let name: Arc<str> =
-        [&proto.name].into_iter().chain(&proto.output).find(|name| !name.is_empty()).map_or("", String::as_str).into();
-    let domain = domain_name(&proto.domain);
-    let Some(set) = sets.iter().find(|set| domain_name(&set.domain) == domain) else {
-        bail!("node `{name}` is of the domain `{domain}`, for which the model imports no operator set")
-    };
-    let attributes = proto
-        .attribute
-        .iter()
-        .map(|it| Ok((it.name.clone(), attribute(it, external)?)))
-        .collect::<Result<_, Error>>()?;
-    let (operator, version) = (format!("{domain}.{}", proto.op_type), u32::try_from(set.version).unwrap_or(0));
-    Ok(Node { name, operator, version, inputs: proto.input, outputs: proto.output, attributes })
-}
-
-fn attribute(proto: &proto::Attribute, external: &mut ExternalData) -> Result<Option<Attribute>, Error> {
-    let float = |value: &f32| Attribute::Number(Number::float(DType::F64, f64::from(*value)));
-    let integer = |value: &i64| Attribute::Index((*value).into());
-    let text = |bytes: &Vec<u8>| Attribute::Text(String::from_utf8_lossy(bytes).into());
-    Ok(Some(match (proto.kind(), &proto.t) {
-        (AttributeType::Float, _) => float(&proto.f),
-        (AttributeType::Int, _) => integer(&proto.i),
-        (AttributeType::String, _) => text(&proto.s),
-        (AttributeType::Floats, _) => Attribute::List(proto.floats.iter().map(float).collect()),
-        (AttributeType::Ints, _) => Attribute::List(proto.ints.iter().map(integer).collect()),
-        (AttributeType::Strings, _) => Attribute::List(proto.strings.iter().map(text).collect()),
-        (AttributeType::Tensor, Some(tensor)) => {
-            Attribute::Tensor(Arc::new(Constant { name: None, tensor: external.tensor(tensor)? }))
-        }
-        _ => return Ok(None),
-    }))
-}
-
-/// The positions of the nodes that the outputs need, in an order that they can run in.
-fn sort(nodes: &[proto::Node], given: &FxHashSet<&str>, outputs: &[String]) -> Result<Vec<usize>, Error> {
-    let mut producers = FxHashMap::default();
-    for (position, node) in nodes.iter().enumerate() {
-        for name in node.output.iter().filter(|name| !name.is_empty()) {
-            ensure!(
-                !given.contains(name.as_str()) && producers.insert(name, position).is_none(),
-                "the value `{name}` is defined twice"
-            );
-        }
-    }
-    let (mut order, mut entered, mut done) = (Vec::new(), vec![false; nodes.len()], vec![false; nodes.len()]);
-    let mut stack: Vec<Result<&String, usize>> = outputs.iter().rev().map(Ok).collect();
-    while let Some(step) = stack.pop() {
-        match step {
-            Ok(name) if given.contains(name.as_str()) => {}
-            Ok(name) => {
-                let Some(&position) = producers.get(name) else {
-                    bail!("the value `{name}` is used, but nothing defines it")
-                };
-                ensure!(done[position] == entered[position], "the graph has a cycle through the value `{name}`");
-                if !std::mem::replace(&mut entered[position], true) {
-                    stack.push(Err(position));
-                    stack.extend(nodes[position].input.iter().filter(|name| !name.is_empty()).rev().map(Ok));
-                }
-            }
-            Err(position) => {
-                done[position] = true;
-                order.push(position);
-            }
-        }
-    }
-    Ok(order)
-}
-
 /// The symbols of a model's inputs.
 #[derive(Default)]
 struct Symbols {
@@ -192,7 +132,10 @@ impl Symbols {
     fn input_type(&mut self, input: &proto::ValueInfo) -> Result<Type, Error> {
         let tensor = input.ty.as_ref().and_then(|ty| ty.tensor_type.as_ref());
         let Some((tensor, shape)) = tensor.and_then(|tensor| Some((tensor, tensor.shape.as_ref()?))) else {
-            return Err(Error::Unsupported(format!("input `{}` is not a tensor of known rank", input.name)));
+            return Err(Error::Unsupported(format!(
+                "input `{}` must be a tensor of known rank: sequences, maps and optionals are not supported as inputs",
+                input.name
+            )));
         };
         let extent =
             |(axis, dimension): (usize, &proto::Dimension)| match (dimension.dim_value, dimension.dim_param.as_str()) {

@@ -1,56 +1,55 @@
-//! Turns a model's nodes into typed ops.
+//! Turns a model's nodes into typed ops. A function is inlined, and a subgraph is a function that a definition calls.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attribute, MAX_CONTENTS, Program, Tensor, Type, Value, ensure};
-use tenon_rules::{Library, Session};
+use tenon_ir::{Program, Type, bail, ensure};
+use tenon_rules::{Datum, Foreign, Library, Session};
 
-use crate::file::Node;
+use crate::body::{Body, Function, Node, Setting};
 use crate::{Error, OnnxModel};
 
 /// A definition that declares this attribute is told how many outputs its node has.
 const OUTPUT_COUNT: &str = "output_count";
 
-impl OnnxModel {
-    /// Builds the program for inputs of these types, which may be more specific than the declared ones. The inputs
-    /// at the positions in `fixed` are taken to have those values.
-    pub fn import(
-        &self,
-        session: &mut Session,
-        input_types: &[Type],
-        fixed: &[(usize, Tensor)],
-    ) -> Result<Program, Error> {
-        self.check_operators(session.library())?;
-        let mut values: FxHashMap<&str, Value> = FxHashMap::default();
-        for ((name, _), ty) in self.inputs.iter().zip(input_types) {
-            values.insert(name, session.graph.add_input(ty.clone()));
-        }
-        for (position, tensor) in fixed {
-            values.insert(&self.inputs[*position].0, session.graph.constant(None, tensor.clone()));
-        }
-        for (name, tensor) in &self.weights {
-            values.insert(name, session.graph.constant(Some(name.clone()), tensor.clone()));
-        }
-        for node in &self.nodes {
-            let results =
-                node.import(session, &values).map_err(|error| match (error, session.wanted_inputs.take()) {
-                    (Error::Operator(cause), Some(wanted)) if may_settle(input_types, &wanted) => {
-                        Error::NeedsValues(wanted, cause)
-                    }
-                    (other, _) => other,
-                })?;
-            values.extend(node.outputs.iter().map(String::as_str).zip(results).filter(|(name, _)| !name.is_empty()));
-        }
-        self.outputs.iter().for_each(|name| session.graph.add_output(values[name.as_str()]));
-        Ok(session.finish(self.inputs.iter().map(|(name, _)| name.clone()).collect(), self.outputs.clone()))
-    }
+/// How deeply functions and subgraphs may nest, and how many nodes they may come to once they are inlined.
+const MAX_DEPTH: usize = 64;
+const MAX_INLINED: usize = 250_000;
 
-    /// Each operator that the model uses, with its opset and how many nodes use it.
-    pub fn operator_counts(&self) -> BTreeMap<(&str, u32), usize> {
-        let mut counts = BTreeMap::new();
-        self.nodes.iter().for_each(|node| *counts.entry((node.operator.as_str(), node.version)).or_default() += 1);
-        counts
+type Outcome<T> = Result<T, tenon_rules::Error>;
+
+/// The tensors, sequences and absent optionals that are in scope.
+type Values<'a> = FxHashMap<&'a str, Datum>;
+
+/// What a body is imported with.
+#[derive(Clone)]
+struct Context {
+    functions: Arc<FxHashMap<String, Function>>,
+    /// The attributes of the call, within a function.
+    settings: Arc<[(String, Datum)]>,
+    depth: usize,
+    inlined: Arc<AtomicUsize>,
+}
+
+impl OnnxModel {
+    /// Builds the program for inputs of these types, which may be more specific than the declared ones.
+    pub fn import(&self, session: &mut Session, input_types: &[Type]) -> Result<Program, Error> {
+        self.check_operators(session.library())?;
+        let inputs: Vec<Datum> = input_types.iter().map(|ty| session.graph.add_input(ty.clone()).into()).collect();
+        let (functions, settings, inlined) = (self.functions.clone(), Arc::default(), Arc::default());
+        let outputs = Context { functions, settings, depth: 0, inlined }.body(session, &self.main, &[], &inputs);
+        let outputs = outputs.map_err(|cause| match session.need(self.main.inputs.clone()) {
+            Some(need) => Error::Needs(need, cause),
+            None => Error::Operator(cause),
+        })?;
+        for (name, output) in self.main.outputs.iter().zip(outputs) {
+            let Datum::Tensor(output) = output else {
+                return Err(Error::Unsupported(format!("output `{name}` is a sequence or an empty optional")));
+            };
+            session.graph.add_output(output);
+        }
+        Ok(session.finish(self.main.inputs.clone(), self.main.outputs.clone()))
     }
 
     fn check_operators(&self, library: &Library) -> Result<(), Error> {
@@ -65,37 +64,85 @@ impl OnnxModel {
     }
 }
 
-impl Node {
-    fn import(&self, session: &mut Session, values: &FxHashMap<&str, Value>) -> Result<Vec<Value>, Error> {
-        let (library, context) = (session.library(), || format!("node `{}` ({})", self.name, self.operator));
-        let operator = library.operator_at(&self.operator, self.version).expect("every operator was looked up first");
-        let mut attributes = Vec::new();
-        for (name, value) in &self.attributes {
-            let unsupported =
-                || Error::Unsupported(format!("{}: the kind of attribute `{name}` is not supported", context()));
-            attributes.push((name.as_str(), value.clone().ok_or_else(unsupported)?));
+impl Context {
+    fn body(&self, session: &mut Session, body: &Body, captures: &[Datum], inputs: &[Datum]) -> Outcome<Vec<Datum>> {
+        ensure!(self.depth <= MAX_DEPTH, "functions and subgraphs are nested more than {MAX_DEPTH} deep");
+        let given = body.captures.iter().zip(captures).chain(body.inputs.iter().zip(inputs));
+        let mut values: Values = given.map(|(name, value)| (name.as_str(), value.clone())).collect();
+        for (name, tensor) in &body.weights {
+            values.insert(name, session.graph.constant(Some(name.clone()), tensor.clone()).into());
         }
+        for node in body.nodes() {
+            let inlined = if self.depth == 0 { 0 } else { self.inlined.fetch_add(1, Ordering::Relaxed) };
+            ensure!(inlined < MAX_INLINED, "functions and unrolled loops come to more than {MAX_INLINED} nodes");
+            let results = self.node(session, node, &values)?;
+            let wanted = node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+            let (name, operator, given) = (&node.name, &node.operator, results.len());
+            ensure!(wanted <= given, "node `{name}` ({operator}) has {wanted} outputs, but can have only {given}");
+            values.extend(node.outputs.iter().map(String::as_str).zip(results).filter(|(name, _)| !name.is_empty()));
+        }
+        Ok(look_up(&values, &body.outputs))
+    }
+
+    fn node(&self, session: &mut Session, node: &Node, values: &Values) -> Outcome<Vec<Datum>> {
+        let (operands, mut attributes) =
+            (look_up(values, &node.inputs), self.attributes(session, node, &node.attributes, values)?);
+        if let Some(function) = self.functions.get(&node.operator) {
+            let (count, most) = (operands.len(), function.body.inputs.len());
+            ensure!(count <= most, "node `{}` has {count} inputs, but its function takes {most}", node.name);
+            attributes.extend(self.attributes(session, node, &function.defaults, &Values::default())?);
+            let settings = attributes.into_iter().map(|(name, value)| (name.into(), value)).collect();
+            return Context { settings, ..self.deeper() }.body(session, &function.body, &[], &operands);
+        }
+        let library = session.library();
+        let Some(operator) = library.operator_at(&node.operator, node.version) else {
+            bail!("node `{}`: {} has no definition", node.name, node.operator)
+        };
         if library.has_attribute(operator, OUTPUT_COUNT) {
-            attributes.push((OUTPUT_COUNT, Attribute::Index(self.outputs.len().into())));
+            attributes.push((OUTPUT_COUNT, node.outputs.len().into()));
         }
-        let operands: Vec<Option<Value>> = self.inputs.iter().map(|name| values.get(name.as_str()).copied()).collect();
-        let results = session.call(operator, &operands, &attributes, context)?;
-        let wanted = self.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        ensure!(
-            wanted <= results.len(),
-            "{} has {wanted} outputs, but its definition gives only {}",
-            context(),
-            results.len()
-        );
-        if let Some(op) = session.graph.defining_op(results[0]) {
-            session.graph.attribute_to(op, Some(&self.name));
-        }
+        let first = session.graph.next_value();
+        let results = session.call(&node.name, operator, &operands, attributes)?;
+        session.graph.attribute_since(first, &node.name);
         Ok(results)
+    }
+
+    /// A reference to an attribute that the call leaves out is left out too.
+    fn attributes<'a>(
+        &self,
+        session: &mut Session,
+        node: &Node,
+        settings: &'a [(String, Setting)],
+        values: &Values,
+    ) -> Outcome<Vec<(&'a str, Datum)>> {
+        let mut attributes = Vec::new();
+        for (name, setting) in settings {
+            let value = match setting {
+                Setting::Value(value) => Some(Datum::from_attribute(&mut session.graph, value)),
+                Setting::Graph(body) => Some(self.subgraph(body.clone(), look_up(values, &body.captures))),
+                Setting::Reference(outer) => self.settings.iter().find(|it| it.0 == *outer).map(|it| it.1.clone()),
+                Setting::Unsupported(reason) => bail!("node `{}`, attribute `{name}`: {reason}", node.name),
+            };
+            attributes.extend(value.map(|value| (name.as_str(), value)));
+        }
+        Ok(attributes)
+    }
+
+    fn subgraph(&self, body: Arc<Body>, captures: Vec<Datum>) -> Datum {
+        let context = self.deeper();
+        Datum::Foreign(Foreign(Arc::new(move |session, inputs| {
+            let (wanted, given) = (body.inputs.len(), inputs.len());
+            ensure!(wanted == given, "its subgraph takes {wanted} inputs, but must take {given}");
+            context.body(session, &body, &captures, inputs)
+        })))
+    }
+
+    fn deeper(&self) -> Context {
+        Context { depth: self.depth + 1, ..self.clone() }
     }
 }
 
-/// Whether unknown contents may follow once the wanted inputs have values and the symbols have too.
-fn may_settle(input_types: &[Type], wanted: &[usize]) -> bool {
-    let is_small = |&position: &usize| input_types[position].count().range().low <= MAX_CONTENTS as i128;
-    wanted.iter().all(is_small) && (!wanted.is_empty() || input_types.iter().any(|ty| ty.static_shape().is_none()))
+/// An empty name, or an input that the call of a function leaves out, is `none`.
+fn look_up(values: &Values, names: &[String]) -> Vec<Datum> {
+    names.iter().map(|name| values.get(name.as_str()).cloned().unwrap_or_default()).collect()
 }

@@ -3,6 +3,7 @@
 //! The reader is generic: a node of type `T` becomes a use of the operator `onnx.T` (or `DOMAIN.T`), and what that
 //! means is up to the rule files. Weights stay in the mapped file.
 
+mod body;
 mod error;
 mod file;
 mod import;

@@ -32,7 +32,16 @@ pub enum Datum {
     Edit(Arc<[(Value, Value)]>),
     /// A function of one argument.
     Closure(Closure),
+    /// A function from a list to a list that is written elsewhere, such as a subgraph of a model.
+    Foreign(Foreign),
 }
+
+/// A function that Rust supplies for one use of an operator.
+#[derive(Clone)]
+pub struct Foreign(pub Arc<ForeignFunction>);
+
+type ForeignFunction =
+    dyn Fn(&mut crate::Session, &[Datum]) -> std::result::Result<Vec<Datum>, crate::Error> + Send + Sync;
 
 /// A lambda, and the variables around it.
 #[derive(Debug, Clone)]
@@ -56,7 +65,8 @@ impl Datum {
         }
     }
 
-    pub(crate) fn from_attribute(graph: &mut Graph, attribute: &Attribute) -> Datum {
+    /// The value of an attribute.
+    pub fn from_attribute(graph: &mut Graph, attribute: &Attribute) -> Datum {
         match attribute {
             Attribute::None => Datum::None,
             Attribute::Index(index) => Datum::Index(index.clone()),
@@ -161,7 +171,7 @@ impl Datum {
             Datum::Tensor(_) => "tensor",
             Datum::Scalar(_) => "scalar",
             Datum::Edit(_) => "edit",
-            Datum::Closure(_) => "function",
+            Datum::Closure(_) | Datum::Foreign(_) => "function",
         }
     }
 
@@ -230,6 +240,24 @@ impl PartialEq for Closure {
 }
 
 impl Eq for Closure {}
+
+impl PartialEq for Foreign {
+    fn eq(&self, other: &Foreign) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Foreign {}
+
+impl Hash for Foreign {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl fmt::Debug for Foreign {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Foreign")
+    }
+}
 
 impl Hash for Closure {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -69,6 +69,10 @@ impl Session<'_> {
         let mut driver = Driver { session: self, mode, firings: Firings::new(), regions: FxHashMap::default() };
         let firings = driver.graph(&indexes, 0).map(|_| driver.firings);
         self.exchange(program);
+        ensure!(
+            self.staging.anchors.is_empty(),
+            "a rule cannot take an extent from data: only a model's operators can"
+        );
         firings.map_err(|stop| self.report(stop))
     }
 

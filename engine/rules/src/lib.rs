@@ -13,14 +13,16 @@ mod library;
 mod memory;
 mod names;
 mod session;
+mod staging;
 mod stop;
 mod text;
 
 pub use builtins::builtin_names;
 pub use check::File;
-pub use datum::Datum;
+pub use datum::{Datum, Foreign};
 pub use driver::{Firings, Mode};
 pub use library::{Library, OperatorId, ParameterId, RuleId};
 pub use session::{Microkernels, Session, Weights};
+pub use staging::{Assumptions, Need};
 pub use stop::Error;
 pub use tenon_syntax::ast::Class;

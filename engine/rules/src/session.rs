@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Attribute, Contents, Expr, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
+use tenon_ir::{Contents, Expr, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
 
 use crate::code::{Body, Place, with_stack};
 use crate::library::{OperatorId, ParameterId};
 use crate::memory::Memory;
+use crate::staging::Staging;
 use crate::stop::{Fault, Outcome, Stop};
 use crate::{Datum, Error, Library};
 
@@ -33,8 +34,7 @@ pub struct Session<'l> {
     pub graph: Graph,
     /// What definitions have assumed so far.
     pub(crate) guards: Vec<Guard>,
-    /// After an error for want of a tensor's contents, the positions of the inputs whose values they depend on.
-    pub wanted_inputs: Option<Vec<usize>>,
+    pub(crate) staging: Staging,
     pub(crate) library: &'l Library,
     pub(crate) microkernels: Microkernels,
     pub(crate) parameters: Vec<Option<Datum>>,
@@ -69,7 +69,7 @@ impl<'l> Session<'l> {
         Session {
             graph: Graph::default(),
             guards: Vec::new(),
-            wanted_inputs: None,
+            staging: Staging::default(),
             library,
             microkernels,
             parameters,
@@ -96,31 +96,44 @@ impl<'l> Session<'l> {
         self.library
     }
 
-    /// Drafts and types a use of an operator, and returns its results. `context` says where the use is, for errors.
+    /// Drafts and types the use of an operator by a node of a model, and returns its results. A list among the operands
+    /// or results is a sequence.
     pub fn call(
         &mut self,
+        node: &Arc<str>,
         operator: OperatorId,
-        operands: &[Option<Value>],
-        attributes: &[(&str, Attribute)],
-        context: impl FnOnce() -> String,
-    ) -> Result<Vec<Value>, Error> {
+        operands: &[Datum],
+        attributes: Vec<(&str, Datum)>,
+    ) -> Result<Vec<Datum>, Error> {
         self.refuel();
-        let mut call = || {
+        let outer = std::mem::replace(&mut self.staging.node, node.clone());
+        let call = || {
             let signature = self.library.signature(operator.0)?;
             let position =
                 |name| signature.attribute(name).ok_or_else(|| Stop::failed(signature.no_such_attribute(name)));
             let given =
-                attributes.iter().map(|(name, value)| Ok((position(name)?, value.clone()))).collect::<Outcome<_>>()?;
-            let operands: Vec<Datum> = operands.iter().map(|&operand| operand.into()).collect();
-            Ok(self.draft_named(operator.0, &operands, given)?.tensors()?)
+                attributes.into_iter().map(|(name, value)| Ok((position(name)?, value))).collect::<Outcome<_>>()?;
+            self.draft_named(operator.0, operands, given).inspect_err(|stop| {
+                if let Stop::Failed(fault) | Stop::Refused(fault) = stop
+                    && !fault.shown
+                {
+                    self.diagnose(operands, fault.sure);
+                }
+            })
         };
-        call().map_err(|stop: Stop| self.report(stop.within(context)))
+        let results = call();
+        self.staging.node = outer;
+        let context =
+            || format!("node `{node}` ({})", self.library.operators[operator.0].name.split('\'').next().unwrap_or(""));
+        let results = results.map_err(|stop| self.report(stop.within(context)))?;
+        Ok(results.list().map_or_else(|_| vec![results.clone()], <[_]>::to_vec))
     }
 
     /// Makes a program of the graph and guards built so far, and starts afresh.
     pub fn finish(&mut self, input_names: Vec<String>, output_names: Vec<String>) -> Program {
         // A remembered typing would not assume its guards again.
         self.typings.clear();
+        std::mem::take(&mut self.staging).anchors.into_iter().for_each(|anchor| self.graph.add_output(anchor));
         Program {
             graph: std::mem::take(&mut self.graph),
             input_names,
@@ -209,6 +222,7 @@ impl<'l> Session<'l> {
     pub(crate) fn locate(&self, mut stop: Stop, place: Place) -> Stop {
         let is_stock = |place: Place| self.library.stock.get(place.file) == Some(&true);
         if let Stop::Failed(fault) | Stop::Refused(fault) = &mut stop
+            && !fault.shown
             && fault.place.is_none_or(|inner| is_stock(inner) && !is_stock(place))
         {
             fault.place = Some(place);
@@ -221,8 +235,10 @@ impl<'l> Session<'l> {
             unreachable!("the outermost fact takes every deferral")
         };
         match *fault {
-            Fault { message, place: Some(place) } => self.library.sources[place.file].error(place.span, message).into(),
-            Fault { message, place: None } => Error(message),
+            Fault { message, place: Some(place), .. } => {
+                self.library.sources[place.file].error(place.span, message).into()
+            }
+            Fault { message, place: None, .. } => Error(message),
         }
     }
 }

@@ -20,19 +20,28 @@ pub enum Stop {
     Deferred(usize),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Fault {
     pub message: String,
     pub place: Option<Place>,
+    /// Whether the message already shows its place.
+    pub shown: bool,
+    /// Whether it is a requirement that fails whatever the symbols are.
+    pub sure: bool,
 }
 
 impl Stop {
     pub fn failed(message: impl Into<String>) -> Stop {
-        Stop::Failed(Box::new(Fault { message: message.into(), place: None }))
+        Stop::Failed(Box::new(Fault { message: message.into(), ..Fault::default() }))
+    }
+
+    /// A requirement that fails whatever the symbols are.
+    pub fn unmet(message: String) -> Stop {
+        Stop::Failed(Box::new(Fault { message, sure: true, ..Fault::default() }))
     }
 
     pub fn refused(reason: tenon_ir::Error) -> Stop {
-        Stop::Refused(Box::new(Fault { message: reason.0, place: None }))
+        Stop::Refused(Box::new(Fault { message: reason.0, ..Fault::default() }))
     }
 
     /// Says what was being done.
@@ -58,9 +67,15 @@ impl From<tenon_ir::Error> for Stop {
     }
 }
 
+impl From<Error> for Stop {
+    fn from(error: Error) -> Stop {
+        Stop::Failed(Box::new(Fault { message: error.0, shown: true, ..Fault::default() }))
+    }
+}
+
 impl From<(Place, String)> for Stop {
     fn from((place, message): (Place, String)) -> Stop {
-        Stop::Failed(Box::new(Fault { message, place: Some(place) }))
+        Stop::Failed(Box::new(Fault { message, place: Some(place), ..Fault::default() }))
     }
 }
 

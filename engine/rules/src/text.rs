@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{
-    Atom, DType, Expr, FORMAT_VERSION, MAX_EXTENT, OpKind, Program, Region, Symbol, TileLoop, Tiles, Type, Value, bail,
-    ensure,
+    Action, Control, DType, Expr, FORMAT_VERSION, MAX_EXTENT, OpKind, Program, Region, Symbol, TileLoop, Tiles, Type,
+    Value, bail, ensure,
 };
 use tenon_syntax::ast::{self, Expression, Form, Name, SCHEDULED};
 use tenon_syntax::{Source, Span};
@@ -69,7 +69,7 @@ impl<'s> Reader<'_, '_, 's> {
         tree.statements
             .iter()
             .try_for_each(|statement| self.at(statement.span, |reader| reader.statement(statement)))?;
-        for (_, name) in &tree.outputs {
+        for name in tree.outputs.iter().map(|(_, name)| name).chain(&tree.anchors) {
             let output = self.value(*name)?;
             self.session.graph.add_output(output);
         }
@@ -80,8 +80,10 @@ impl<'s> Reader<'_, '_, 's> {
     }
 
     fn statement(&mut self, statement: &ast::Statement<'s>) -> Outcome<()> {
+        self.session.staging.node = statement.results[0].text.into();
         let results = match &statement.op {
             ast::Op::Plain { value, schedule, types } => self.plain(value, schedule.as_ref(), types)?,
+            ast::Op::Control { action, operands, defines, types } => self.control(*action, operands, defines, types)?,
             ast::Op::Dispatch(body) => {
                 self.region(body).and_then(|(body, operands)| self.region_op(OpKind::Dispatch(body), &operands))?
             }
@@ -134,6 +136,33 @@ impl<'s> Reader<'_, '_, 's> {
             ensure!(stated == *actual, "this is {actual}, not {stated}");
         }
         Ok(results)
+    }
+
+    fn control(
+        &mut self,
+        action: Name,
+        operands: &[Vec<Name<'s>>],
+        defines: &[Name<'s>],
+        types: &[ast::TensorType<'s>],
+    ) -> Outcome<Vec<Value>> {
+        let (label, first) =
+            (self.session.graph.next_value().as_u32(), operands.first().map_or(0, |group| group.len() - 1));
+        let actions =
+            [Action::Measure, Action::Expect, Action::Seed, Action::Enter(label), Action::Leave, Action::Choose(first)];
+        let Some(action) = actions.into_iter().find(|it| it.name() == action.text) else {
+            bail!("there is no control op `{}`", action.text)
+        };
+        let types = types.iter().map(|ty| self.ty(ty)).collect::<Outcome<_>>()?;
+        let defines = defines.iter().map(|name| self.symbol(name.text)).collect();
+        let operands = operands.iter().flatten().map(|name| self.value(*name)).collect::<Outcome<Vec<_>>>()?;
+        let op = self.session.graph.control(Control { action, types, defines }, &operands)?;
+        Ok(self.session.graph.op(op).results.to_vec())
+    }
+
+    /// The symbol whose name follows a `$`.
+    fn symbol(&self, written: &str) -> Symbol {
+        let bound = self.bounds.iter().find(|(known, _)| known.text == written);
+        Symbol { name: written[1..].into(), max: bound.map_or(MAX_EXTENT, |(_, max)| MAX_EXTENT.min((*max).into())) }
     }
 
     fn tile_loop(&mut self, ty: &Type, written: &ast::TileLoop<'s>) -> Outcome<TileLoop> {
@@ -193,13 +222,9 @@ impl<'s> Reader<'_, '_, 's> {
     }
 
     fn eval(&mut self, expression: &Expression<'s>) -> Outcome<Datum> {
-        let outside = |name: &str| match name.strip_prefix('$') {
-            Some(symbol) => {
-                let bound = self.bounds.iter().find(|(known, _)| known.text == name);
-                let max = bound.map_or(MAX_EXTENT, |(_, max)| MAX_EXTENT.min((*max).into()));
-                Some(Expr::from(Atom::Symbol(Symbol { name: symbol.into(), max })).into())
-            }
-            None => self.names.get(name).cloned(),
+        let outside = |name: &str| match name.starts_with('$') {
+            true => Some(Expr::from(self.symbol(name)).into()),
+            false => self.names.get(name).cloned(),
         };
         let mut checker = Checker::new(self.session.library, self.file);
         checker.outside = &outside;

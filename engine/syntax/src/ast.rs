@@ -179,6 +179,7 @@ pub struct Program<'s> {
     pub guards: Vec<Expression<'s>>,
     pub statements: Vec<Statement<'s>>,
     pub outputs: Vec<(String, Name<'s>)>,
+    pub anchors: Vec<Name<'s>>,
 }
 
 #[derive(Debug)]
@@ -199,6 +200,13 @@ pub enum Op<'s> {
     Plain {
         value: Expression<'s>,
         schedule: Option<Expression<'s>>,
+        types: Vec<TensorType<'s>>,
+    },
+    Control {
+        action: Name<'s>,
+        /// In the groups that a `;` makes.
+        operands: Vec<Vec<Name<'s>>>,
+        defines: Vec<Name<'s>>,
         types: Vec<TensorType<'s>>,
     },
     Dispatch(Region<'s>),

@@ -85,6 +85,7 @@ fn program(mut top: Children<'_>) -> Parsed<Program<'_>> {
             let mut parts = Children::of(pair);
             Ok((text(parts.one()), name(parts.one())))
         })?,
+        anchors: top.many(&[Rule::anchor], |pair| Ok(name(Children::of(pair).one())))?,
     })
 }
 
@@ -97,6 +98,12 @@ fn statement(builder: Builder, pair: Pair<'_>) -> Parsed<Statement<'_>> {
         Rule::plain => Op::Plain {
             value: builder.expression(parts.one())?,
             schedule: builder.optional(&mut parts, Rule::call)?.map(schedule),
+            types: parts.many(&[Rule::tensor_type], tensor_type)?,
+        },
+        Rule::control => Op::Control {
+            action: name((parts.one(), parts.one()).1),
+            operands: parts.many(&[Rule::results], |pair| names(&mut Children::of(pair), Rule::value))?,
+            defines: names(&mut parts, Rule::symbol)?,
             types: parts.many(&[Rule::tensor_type], tensor_type)?,
         },
         Rule::tiles => Op::Tiles {

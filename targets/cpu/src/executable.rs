@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Bindings, Constant, Program, Region, Result, Tensor};
+use tenon_ir::{Bindings, Constant, Flow, Halt, Program, Region, Result, Seed, Segment, Tensor};
 use tenon_microkernels::Isa;
 
 use crate::code::{Code, warm_up};
@@ -29,7 +29,9 @@ pub struct Cpu {
 pub struct Executable {
     /// The program's interface; its graph has only the inputs.
     interface: Program,
-    routine: Routine,
+    flow: Flow,
+    /// One for each segment.
+    routines: Vec<Routine>,
     code: Code,
     stored: Vec<Option<Tensor>>,
     /// Keeps these on offer to other variants.
@@ -50,13 +52,15 @@ impl Cpu {
 
     /// Compiles a verified program and runs its globals. `done_with` hears of each constant that a global has read.
     pub fn compile(&self, program: &Program, done_with: &dyn Fn(&Tensor)) -> Result<Executable> {
-        let (mut lowering, routine, initializers) = lower(program)?;
+        let (flow, segments) = Flow::new(program)?;
+        let (mut lowering, routines, initializers) = lower(program, &segments)?;
         let code = Code::compile(std::mem::take(&mut lowering.kernels), &self.isa, &self.pool)?;
         let _globals = self.initialize(&mut lowering, &initializers, &code, done_with)?;
         let interface = program.interface();
         Ok(Executable {
             interface,
-            routine,
+            flow,
+            routines,
             code,
             stored: lowering.stored,
             _globals,
@@ -67,7 +71,7 @@ impl Cpu {
 
     /// The Cranelift IR of every kernel of a program.
     pub fn listing(&self, program: &Program) -> Result<String> {
-        Code::listing(&lower(program)?.0.kernels, &self.isa)
+        Code::listing(&lower(program, &Flow::new(program)?.1)?.0.kernels, &self.isa)
     }
 
     fn initialize(
@@ -111,13 +115,14 @@ impl Cpu {
                 None => {
                     let runner = Runner {
                         routine: &routines[body],
+                        number: 0,
                         kernels: &code.kernels,
                         stored: &lowering.stored,
                         pool: &self.pool,
                     };
-                    workspace.plan = None;
+                    workspace.plans.clear();
                     let tensors: Arc<[Tensor]> =
-                        runner.run(&mut workspace, &operands, Bindings::default(), &mut allocate)?.into();
+                        runner.run(&mut workspace, &operands, &Bindings::default(), &mut allocate)?.into();
                     operands.into_iter().for_each(done_with);
                     globals.insert(key, Arc::downgrade(&tensors));
                     tensors
@@ -134,34 +139,36 @@ impl Cpu {
     }
 }
 
-/// The routine of a program, and one for each distinct body of a global.
-fn lower(program: &Program) -> Result<(Lowering, Routine, FxHashMap<Region, Routine>)> {
+/// A routine for each segment of a program, and for each distinct body of a global.
+fn lower(program: &Program, segments: &[Segment]) -> Result<(Lowering, Vec<Routine>, FxHashMap<Region, Routine>)> {
     let (mut lowering, mut initializers) = (Lowering::default(), FxHashMap::default());
-    let routine = lowering.routine(&program.graph)?;
+    let routines = segments.iter().map(|segment| lowering.routine(&program.graph, segment)).collect::<Result<_>>()?;
     for body in lowering.initializers.iter().map(|it| it.body.clone()).collect::<Vec<_>>() {
         if let Entry::Vacant(new) = initializers.entry(body) {
-            let routine = lowering.routine(new.key())?;
+            let routine = lowering.routine(new.key(), &Segment::whole(new.key()))?;
             new.insert(routine);
         }
     }
-    Ok((lowering, routine, initializers))
+    Ok((lowering, routines, initializers))
 }
 
 impl Executable {
-    /// Computes the outputs. Once it has seen their shapes, it allocates nothing else.
-    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+    /// Computes the outputs. Once it has seen their shapes, it allocates only those of each segment.
+    pub fn run(&self, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
         let bindings = self.interface.bind(inputs)?;
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
-        let runner =
-            Runner { routine: &self.routine, kernels: &self.code.kernels, stored: &self.stored, pool: &self.pool };
-        let outputs = runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap);
+        let (kernels, stored, pool) = (&self.code.kernels, &self.stored, &*self.pool);
+        let outputs = self.flow.run(inputs, bindings, seed, &mut |number, inputs, bindings| {
+            let runner = Runner { routine: &self.routines[number], number, kernels, stored, pool };
+            runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap)
+        });
         idle().push(workspace);
         outputs
     }
 
-    /// How many kernels one run launches.
+    /// How many kernels one run launches, counting each loop and branch once.
     pub fn launches(&self) -> usize {
-        self.routine.launches.len()
+        self.routines.iter().map(|routine| routine.launches.len()).sum()
     }
 }

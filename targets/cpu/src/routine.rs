@@ -1,9 +1,9 @@
-//! Flattens a graph into a list of kernel launches over numbered buffers.
+//! Flattens a segment into a list of kernel launches over numbered buffers.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Contents, Graph, OpData, OpKind, Region, Result, Tensor, Type, bail};
+use tenon_ir::{Contents, Graph, OpData, OpKind, Region, Result, Segment, Tensor, Type, bail};
 
 use crate::kernel::Kernel;
 
@@ -16,7 +16,7 @@ pub enum Place {
     Buffer(usize),
 }
 
-/// A graph as straight-line work.
+/// A segment as straight-line work.
 #[derive(Debug, Default)]
 pub struct Routine {
     pub buffers: Vec<Buffer>,
@@ -64,11 +64,12 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    pub fn routine(&mut self, graph: &Graph) -> Result<Routine> {
+    pub fn routine(&mut self, graph: &Graph, segment: &Segment) -> Result<Routine> {
         let mut routine = Routine::default();
-        let outputs = self.graph(&mut routine, graph, (0..graph.inputs().len()).map(Place::Input).collect(), None)?;
+        let outputs =
+            self.segment(&mut routine, graph, segment, (0..segment.inputs.len()).map(Place::Input).collect(), None)?;
         routine.outputs =
-            outputs.into_iter().zip(graph.outputs().iter().map(|&output| graph.ty(output).clone())).collect();
+            outputs.into_iter().zip(segment.outputs.iter().map(|&output| graph.ty(output).clone())).collect();
         for (place, _) in &routine.outputs {
             if let Place::Buffer(buffer) = place {
                 routine.buffers[*buffer].is_output = true;
@@ -78,20 +79,21 @@ impl Lowering {
     }
 
     /// Ops in a shared region keep the origins of its first user, so `origin` stands in for theirs.
-    fn graph(
+    fn segment(
         &mut self,
         routine: &mut Routine,
         graph: &Graph,
+        segment: &Segment,
         inputs: Vec<Place>,
         origin: Option<&Arc<str>>,
     ) -> Result<Vec<Place>> {
-        let mut places: FxHashMap<_, _> = graph.inputs().iter().copied().zip(inputs).collect();
-        for op in graph.order().into_iter().map(|op| graph.op(op)) {
+        let mut places: FxHashMap<_, _> = segment.inputs.iter().copied().zip(inputs).collect();
+        for op in segment.ops.iter().map(|&op| graph.op(op)) {
             let operands = op.operands.iter().map(|operand| places[operand]).collect();
             let results = self.op(routine, graph, op, operands, origin.or(op.origin.as_ref()))?;
             places.extend(op.results.iter().copied().zip(results));
         }
-        Ok(graph.outputs().iter().map(|output| places[output]).collect())
+        Ok(segment.outputs.iter().map(|output| places[output]).collect())
     }
 
     fn op(
@@ -131,7 +133,7 @@ impl Lowering {
                 });
                 routine.launch(kernel, operands, ty, origin.cloned())
             }
-            OpKind::Dispatch(body) => return self.graph(routine, body, operands, origin),
+            OpKind::Dispatch(body) => return self.segment(routine, body, &Segment::whole(body), operands, origin),
             OpKind::Global(body) => {
                 let stored = |place| if let Place::Stored(position) = place { Some(position) } else { None };
                 let Some(operands) = operands.into_iter().map(stored).collect() else {
@@ -141,6 +143,7 @@ impl Lowering {
                 self.initializers.push(Initializer { body: body.clone(), operands, results: results.clone() });
                 return Ok(results.into_iter().map(Place::Stored).collect());
             }
+            OpKind::Control(_) => unreachable!("a segment has no control"),
             OpKind::Named(named) => bail!("the pipeline has not expanded the operator `{}`", named.name),
         };
         Ok(vec![place])

@@ -13,16 +13,18 @@ use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::routine::{Launch, Place, Routine};
 
-/// The memory of one run at a time, with the plan of the last.
+/// The memory of one run at a time, with the last plan of each routine.
 #[derive(Debug, Default)]
 pub struct Workspace {
-    pub plan: Option<Plan>,
+    pub plans: Vec<Option<Plan>>,
     arena: Option<Arena>,
 }
 
 /// What a routine runs with.
 pub struct Runner<'a> {
     pub routine: &'a Routine,
+    /// Where in a workspace its plan is kept.
+    pub number: usize,
     pub kernels: &'a [Compiled],
     pub stored: &'a [Option<Tensor>],
     pub pool: &'a Pool,
@@ -43,14 +45,16 @@ impl Runner<'_> {
         &self,
         workspace: &mut Workspace,
         inputs: &[&Tensor],
-        bindings: Bindings,
+        bindings: &Bindings,
         allocate: &mut dyn FnMut(usize) -> Result<Block>,
     ) -> Result<Vec<Tensor>> {
-        let plan = match workspace.plan.take() {
-            Some(plan) if plan.bindings == bindings => plan,
-            _ => Plan::new(self.routine, self.kernels, bindings)?,
+        if workspace.plans.len() <= self.number {
+            workspace.plans.resize_with(self.number + 1, || None);
+        }
+        let plan = match &mut workspace.plans[self.number] {
+            Some(plan) if plan.bindings == *bindings => &*plan,
+            stale => stale.insert(Plan::new(self.routine, self.kernels, bindings.clone())?),
         };
-        let plan = &*workspace.plan.insert(plan);
         let needed = plan.buffer_bytes + plan.scratch_bytes * self.pool.threads();
         let arena = workspace
             .arena

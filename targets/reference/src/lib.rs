@@ -7,26 +7,33 @@ mod primitive;
 use std::collections::HashMap;
 
 use tenon_ir::{
-    Atom, Bindings, DType, Error, Expr, Graph, Loop, Node, Number, OpKind, Program, Read, Result, Scalar, Tensor,
-    Tiles, Type, bail, ensure,
+    Atom, Bindings, DType, Error, Expr, Flow, Graph, Halt, Loop, Node, Number, OpKind, Program, Read, Result, Scalar,
+    Seed, Segment, Tensor, Tiles, Type, bail, ensure,
 };
 
 /// Runs a program whose named ops have all been expanded.
-pub fn run(program: &Program, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-    let mut interpreter = Interpreter { symbols: program.bind(inputs)?, loops: Vec::new() };
-    interpreter.graph(&program.graph, inputs.iter().copied().cloned().collect())
+pub fn run(program: &Program, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
+    let (flow, segments) = Flow::new(program)?;
+    flow.run(inputs, program.bind(inputs)?, seed, &mut |segment, inputs, symbols| {
+        let inputs = inputs.iter().copied().cloned().collect();
+        Interpreter { symbols, loops: Vec::new() }.segment(&program.graph, &segments[segment], inputs)
+    })
 }
 
-struct Interpreter {
-    symbols: Bindings,
+struct Interpreter<'a> {
+    symbols: &'a Bindings,
     /// The position of each loop that is running, innermost last.
     loops: Vec<(u64, i64)>,
 }
 
-impl Interpreter {
+impl Interpreter<'_> {
     fn graph(&mut self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let mut values: HashMap<_, _> = graph.inputs().iter().copied().zip(inputs).collect();
-        for op in graph.order().into_iter().map(|op| graph.op(op)) {
+        self.segment(graph, &Segment::whole(graph), inputs)
+    }
+
+    fn segment(&mut self, graph: &Graph, segment: &Segment, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let mut values: HashMap<_, _> = segment.inputs.iter().copied().zip(inputs).collect();
+        for op in segment.ops.iter().map(|&op| graph.op(op)) {
             let operands = op.operands.iter().map(|operand| values[operand].clone()).collect();
             let results = self.op(&op.kind, graph.ty(op.results[0]), operands).map_err(|error| match &op.origin {
                 Some(origin) if op.kind.region().is_none() => Error(format!("node `{origin}`: {error}")),
@@ -34,7 +41,7 @@ impl Interpreter {
             })?;
             values.extend(op.results.iter().copied().zip(results));
         }
-        Ok(graph.outputs().iter().map(|output| values[output].clone()).collect())
+        Ok(segment.outputs.iter().map(|output| values[output].clone()).collect())
     }
 
     fn op(&mut self, kind: &OpKind, ty: &Type, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -60,6 +67,7 @@ impl Interpreter {
             }
             OpKind::Tiles(tiles) => self.tiles(tiles, &operands)?,
             OpKind::Dispatch(body) | OpKind::Global(body) => return self.graph(body, operands),
+            OpKind::Control(_) => unreachable!("a segment has no control"),
             OpKind::Named(named) => bail!("the pipeline has not expanded the operator `{}`", named.name),
         };
         Ok(vec![result])

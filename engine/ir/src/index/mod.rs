@@ -75,7 +75,7 @@ pub enum Atom {
     Overflow,
 }
 
-/// An extent that the inputs decide, from zero to `max`.
+/// An extent that the inputs decide, by their shapes or through a control op, from zero to `max`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol {
     /// An identifier that is unique in its program.
@@ -137,6 +137,23 @@ impl Expr {
     /// The loop, if the expression is just its position.
     pub fn as_loop(&self) -> Option<&Loop> {
         if let Atom::Loop(found) = self.as_atom()? { Some(found) } else { None }
+    }
+
+    /// The symbol, if the expression is nothing else.
+    pub fn as_symbol(&self) -> Option<&Symbol> {
+        if let Atom::Symbol(found) = self.as_atom()? { Some(found) } else { None }
+    }
+
+    /// Adds the symbols that it mentions to a list, unless they are there.
+    pub fn collect_symbols(&self, symbols: &mut Vec<Symbol>) {
+        self.any_atom(&mut |atom| {
+            if let Atom::Symbol(symbol) = atom
+                && !symbols.contains(symbol)
+            {
+                symbols.push(symbol.clone());
+            }
+            false
+        });
     }
 
     /// The terms that are not constant.
@@ -308,6 +325,12 @@ impl From<Atom> for Expr {
         let atom = if atom.size() > MAX_SIZE { Atom::Overflow } else { atom };
         let size = atom.size();
         Expr::from_canonical(vec![Term { atoms: smallvec![atom], coefficient: 1 }], 0, size)
+    }
+}
+
+impl From<Symbol> for Expr {
+    fn from(symbol: Symbol) -> Expr {
+        Atom::Symbol(symbol).into()
     }
 }
 

@@ -44,6 +44,7 @@ fn enclose(graph: &Graph, root: Value, others: &[Value]) -> Result<(Region, Vec<
 fn members(graph: &Graph, values: &[Value]) -> Result<FxHashSet<Op>> {
     let member = |&value: &Value| match (graph.defining_op(value), graph.kind(value)) {
         (_, Some(OpKind::Global(_))) => bail!("a global cannot go into a region"),
+        (_, Some(OpKind::Control(_))) => bail!("a control op cannot go into a region"),
         (Some(op), _) => Ok(op),
         (None, _) => bail!("an input cannot go into a region"),
     };

@@ -58,7 +58,7 @@ fn expand(session: &mut Session, tensor: Value) -> Outcome<Datum> {
     let Some(OpKind::Named(named)) = session.graph.kind(tensor).cloned() else {
         return Err(Stop::refused(tenon_ir::Error("a core op has no definition".into())));
     };
-    let results = session.define(&named, &operands)?.tensors()?;
+    let results = session.expand_named(&named, &operands)?.tensors()?;
     all_results(session, tensor, &results)
 }
 

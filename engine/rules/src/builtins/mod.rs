@@ -1,6 +1,7 @@
 //! The functions that Rust supplies. Each is a general mechanism; docs/language.md describes them all.
 
 mod actions;
+mod control;
 mod graph;
 mod lists;
 mod scalars;
@@ -43,7 +44,8 @@ struct Table {
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let groups = [lists::BUILTINS, scalars::BUILTINS, tensors::BUILTINS, graph::BUILTINS, actions::BUILTINS];
+    let groups =
+        [lists::BUILTINS, scalars::BUILTINS, tensors::BUILTINS, control::BUILTINS, graph::BUILTINS, actions::BUILTINS];
     let mut table = Table { all: groups.into_iter().flatten().collect(), by_name: FxHashMap::default() };
     table.all.iter().enumerate().for_each(|(id, builtin)| table.by_name.entry(builtin.name).or_default().push(id));
     table

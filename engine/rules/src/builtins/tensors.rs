@@ -1,6 +1,6 @@
 //! Builtins that read a tensor's type or make a core op. Definitions may use all of them.
 
-use tenon_ir::{DType, Definition, Function, Number, Primitive, Scalar, Tensor, Type, Value, bail, ensure};
+use tenon_ir::{DType, Function, Number, Primitive, Scalar, Tensor, Type, Value, bail, ensure};
 
 use super::builtins;
 use crate::stop::Outcome;
@@ -11,7 +11,8 @@ builtins! {
     rank(session, tensor) => session.graph.ty(tensor.tensor()?).rank(),
     dtype(session, value) => dtype(session, value)?,
     contents(session, tensor) => contents(session, tensor.tensor()?),
-    required_contents(session, tensor) => required_contents(session, tensor.tensor()?)?,
+    required_contents(session, tensor) => session.required(tensor.tensor()?).map(|known| contents(session, known))?,
+    measure(session, tensor) => session.measured(tensor.tensor()?).map(|known| contents(session, known))?,
     reshape(session, tensor, shape) => reshape(session, tensor.tensor()?, shape)?,
     scan(session, tensor, combiner) => session.graph.primitive(Primitive::Scan(function(combiner)?), &[tensor.tensor()?])?,
     scatter(session, target, rows, updates, combiner) => scatter(session, [target.tensor()?, rows.tensor()?, updates.tensor()?], combiner)?,
@@ -27,25 +28,6 @@ fn dtype(session: &Session, value: &Datum) -> Outcome<DType> {
 
 fn contents(session: &Session, tensor: Value) -> Option<Datum> {
     Some(session.graph.contents(tensor)?.iter().map(Datum::untyped).collect())
-}
-
-/// Fails if they are unknown, and notes which inputs would settle them.
-fn required_contents(session: &mut Session, tensor: Value) -> Outcome<Datum> {
-    if let Some(contents) = contents(session, tensor) {
-        return Ok(contents);
-    }
-    let (graph, mut inputs) = (&session.graph, Vec::new());
-    graph.postorder(&[tensor], |value| {
-        if let Definition::Input(position) = graph.definition(value) {
-            inputs.push(position);
-        }
-        Some(value).filter(|_| graph.contents(value).is_none())
-    });
-    session.wanted_inputs = Some(inputs);
-    bail!(
-        "an operand of type {} decides a shape, so it must follow from constants, extents and small inputs",
-        graph.ty(tensor)
-    )
 }
 
 fn reshape(session: &mut Session, tensor: Value, shape: &Datum) -> Outcome<Value> {

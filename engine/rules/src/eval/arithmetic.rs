@@ -1,7 +1,7 @@
 //! Scalar functions on every sort of value: numbers, extents, scalar expressions and whole tensors.
 
 use smallvec::SmallVec;
-use tenon_ir::{Attribute, DType, Expr, Function, Guard, Node, Scalar, bail, ensure};
+use tenon_ir::{DType, Expr, Function, Guard, Node, Scalar, bail, ensure};
 
 use crate::stop::Outcome;
 use crate::{Datum, Session};
@@ -31,11 +31,9 @@ impl Session<'_> {
 
     pub(crate) fn cast(&mut self, value: &Datum, dtype: DType) -> Outcome<Datum> {
         match value {
-            Datum::Tensor(_) => self.draft_named(
-                self.operator_named("cast")?,
-                std::slice::from_ref(value),
-                vec![(0, Attribute::DType(dtype))],
-            ),
+            Datum::Tensor(_) => {
+                self.draft_named(self.operator_named("cast")?, std::slice::from_ref(value), vec![(0, dtype.into())])
+            }
             Datum::Float(number) => Ok(Scalar::from(number.cast(dtype)).into()),
             _ => Ok(value.scalar(None)?.cast(dtype)?.into()),
         }

@@ -31,8 +31,11 @@ impl Session<'_> {
             .map_err(|stop| self.locate(stop, code.place))
     }
 
-    /// Calls a lambda.
+    /// Calls a function that is a value.
     pub(crate) fn invoke(&mut self, function: &Datum, argument: Datum) -> Outcome<Datum> {
+        if let Datum::Foreign(foreign) = function {
+            return Ok(foreign.0(self, argument.list()?)?.into_iter().collect());
+        }
         let Datum::Closure(Closure { lambda, frame }) = function else {
             return Err(function.mismatch("a function").into());
         };
@@ -63,8 +66,7 @@ impl Session<'_> {
             },
             Kind::Operator(id, items, attributes) => {
                 let operands = self.items(items)?;
-                let attribute =
-                    |(position, code): &(usize, Code)| Ok((*position, self.eval(code)?.to_attribute(&self.graph)?));
+                let attribute = |(position, code): &(usize, Code)| Ok((*position, self.eval(code)?));
                 let given = attributes.iter().map(attribute).collect::<Outcome<_>>()?;
                 self.draft_named(*id, &operands, given)
             }
@@ -155,7 +157,7 @@ impl Session<'_> {
                     return Ok(());
                 }
                 let message = self.eval(message)?;
-                (Stop::failed(self.describe(&message)), condition.place)
+                (Stop::unmet(self.describe(&message)), condition.place)
             }
             Clause::If(_) | Clause::For(..) => unreachable!("the grammar keeps these out of blocks"),
         };

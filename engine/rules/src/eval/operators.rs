@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tenon_ir::{Attribute, DType, Named, OpKind, Type, Value, bail, ensure};
+use tenon_ir::{DType, Named, OpKind, Value, ensure};
 use tenon_syntax::ast::Arity;
 
-use crate::code::TypePattern;
+use crate::code::{Body, TypePattern};
 use crate::session::Typing;
 use crate::stop::{Outcome, Stop};
 use crate::{Datum, Session};
@@ -20,25 +20,36 @@ impl Session<'_> {
     }
 
     /// Drafts a use of an operator. Returns its result, or the list of them if its definition gives a list.
-    pub(crate) fn draft_named(
-        &mut self,
-        id: usize,
-        arguments: &[Datum],
-        given: Vec<(usize, Attribute)>,
-    ) -> Outcome<Datum> {
-        let (operands, absent) = self.operands(id, arguments)?;
+    ///
+    /// An op can stand for its definition only if that follows from its operands' types and contents, and takes and
+    /// gives only tensors. Any other use is expanded at once.
+    pub(crate) fn draft_named(&mut self, id: usize, arguments: &[Datum], given: Vec<(usize, Datum)>) -> Outcome<Datum> {
+        let (arguments, attributes) = (self.operands(id, arguments)?, self.attributes(id, given)?);
+        if arguments.iter().any(|it| it.sort() == "list") || attributes.iter().any(|it| it.sort() == "function") {
+            return self.define(id, arguments, attributes);
+        }
+        let operands: Vec<Value> =
+            arguments.iter().filter_map(|it| if let Datum::Tensor(it) = it { Some(*it) } else { None }).collect();
+        let names = self.library.signature(id)?.attributes.iter().map(|(name, _)| name.clone());
         let named = Arc::new(Named {
             name: self.library.operators[id].name.clone(),
-            attributes: self.attributes(id, given)?,
-            absent,
+            attributes: names
+                .zip(&attributes)
+                .map(|(name, it)| Ok((name, it.to_attribute(&self.graph)?)))
+                .collect::<Outcome<_>>()?,
+            absent: (0..arguments.len()).filter(|&position| arguments[position] == Datum::None).collect(),
         });
         let key = (named.clone(), operands.iter().map(|&operand| self.typing(operand)).collect());
         let (results, is_list) = match self.typings.get(&key) {
             Some(known) => known.clone(),
             None => {
-                let meaning = self.define(&named, &operands)?;
+                let reliances = self.staging.reliances;
+                let meaning = self.define(id, arguments, attributes)?;
+                let Some(results) = meaning.tensors().ok().filter(|_| reliances == self.staging.reliances) else {
+                    return Ok(meaning);
+                };
                 let typed =
-                    (meaning.tensors()?.into_iter().map(|it| self.typing(it)).collect(), meaning.list().is_ok());
+                    (results.into_iter().map(|it| self.typing(it)).collect(), matches!(meaning, Datum::List(_)));
                 self.typings.entry(key).or_insert(typed).clone()
             }
         };
@@ -47,16 +58,19 @@ impl Session<'_> {
         Ok(if is_list { results.iter().copied().collect() } else { results[0].into() })
     }
 
-    /// Runs an operator's definition on its operands.
-    pub(crate) fn define(&mut self, named: &Named, operands: &[Value]) -> Outcome<Datum> {
-        let id = self.operator_named(&named.name)?;
+    /// Runs the definition of a named op on some operands.
+    pub(crate) fn expand_named(&mut self, named: &Named, operands: &[Value]) -> Outcome<Datum> {
+        let attributes = named.attributes.iter().map(|(_, it)| Datum::from_attribute(&mut self.graph, it)).collect();
+        self.define(self.operator_named(&named.name)?, spread_operands(named, operands), attributes)
+    }
+
+    fn define(&mut self, id: usize, mut arguments: Vec<Datum>, attributes: Vec<Datum>) -> Outcome<Datum> {
         let (signature, definition) = (self.library.signature(id)?, self.library.definition(id)?);
-        let mut arguments = spread_operands(named, operands);
         if signature.is_variadic() {
             let many = arguments.split_off(signature.operands.len() - 1);
             arguments.push(many.into_iter().collect());
         }
-        arguments.extend(named.attributes.iter().map(|(_, value)| Datum::from_attribute(&mut self.graph, value)));
+        arguments.extend(attributes);
         let outer = std::mem::replace(&mut self.defining, true);
         let meaning = self.in_frame(definition.body.slots, &arguments, |session| {
             for ((name, _), (operand, ty)) in signature.operands.iter().zip(arguments.iter().zip(&definition.types)) {
@@ -64,11 +78,14 @@ impl Session<'_> {
                     operand.tensors()?.into_iter().try_for_each(|operand| session.check_type(name, operand, ty))?;
                 }
             }
-            let meaning = session.eval(&definition.body.code)?;
-            match meaning.tensors() {
-                Ok(results) if !results.is_empty() => Ok(meaning),
-                _ => Err(session
-                    .locate(meaning.mismatch("the definition to give one or more tensors").into(), signature.place)),
+            let is_result = |it: &Datum| *it == Datum::None || it.tensors().is_ok();
+            match session.eval(&definition.body.code)? {
+                Datum::List(results) if !results.is_empty() && results.iter().all(is_result) => {
+                    Ok(Datum::List(results))
+                }
+                meaning @ Datum::Tensor(_) => Ok(meaning),
+                other => Err(session
+                    .locate(other.mismatch("the definition to give one or more tensors").into(), signature.place)),
             }
         });
         self.defining = outer;
@@ -93,54 +110,53 @@ impl Session<'_> {
         let span = expected.place.span;
         let wanted = &self.library.sources[expected.place.file].text[span.start as usize..span.end as usize];
         Err(self.locate(
-            Stop::failed(format!("the operand `{name}` is {ty}, which does not fit `{wanted}`")),
+            Stop::unmet(format!("the operand `{name}` is {ty}, which does not fit `{wanted}`")),
             expected.place,
         ))
     }
 
-    /// The tensors among some arguments, and the positions of those left out. A bare number becomes a scalar tensor
-    /// of the type of the last tensor.
-    fn operands(&mut self, id: usize, arguments: &[Datum]) -> Outcome<(Vec<Value>, Vec<usize>)> {
+    /// A tensor, a sequence or `none` for each operand. A bare number becomes a scalar of the type of the last tensor.
+    fn operands(&mut self, id: usize, arguments: &[Datum]) -> Outcome<Vec<Datum>> {
         let signature = self.library.signature(id)?;
-        signature.check_count(arguments.len()).map_err(Stop::failed)?;
+        signature.check_count(arguments.len()).map_err(Stop::unmet)?;
         let dtypes = arguments.iter().filter_map(|it| Some(self.graph.ty(it.tensor().ok()?).dtype));
         let context = dtypes.rev().find(|dtype| *dtype != DType::Bool);
-        let (mut operands, mut absent) = (Vec::new(), Vec::new());
         let fixed = signature.operands.len() - usize::from(signature.is_variadic());
-        for position in 0..fixed.max(arguments.len()) {
-            match arguments.get(position).unwrap_or(&Datum::None) {
-                Datum::Tensor(operand) => operands.push(*operand),
-                Datum::None => {
-                    let (name, arity) = &signature.operands[position.min(signature.operands.len() - 1)];
-                    ensure!(*arity == Arity::Optional, "`{}` needs the operand `{name}`", signature.name);
-                    absent.push(position);
-                }
-                number => {
-                    ensure!(
-                        number.scalar(None).is_ok(),
-                        "an operand of `{}` must be a tensor or a number, but it is {number}",
-                        signature.name
-                    );
-                    let element = number.scalar(context)?;
-                    operands.push(self.graph.literal(Type::new(element.dtype(), []), [element].into())?);
-                }
+        let operand = |position: usize| match arguments.get(position).unwrap_or(&Datum::None) {
+            Datum::Tensor(tensor) => Ok((*tensor).into()),
+            Datum::None => {
+                let (name, arity) = &signature.operands[position.min(signature.operands.len() - 1)];
+                ensure!(*arity == Arity::Optional, "`{}` needs the operand `{name}`", signature.name);
+                Ok(Datum::None)
             }
-        }
-        Ok((operands, absent))
+            sequence if sequence.tensors().is_ok() => Ok(sequence.clone()),
+            number => {
+                ensure!(
+                    number.scalar(None).is_ok(),
+                    "an operand of `{}` must be a tensor or a number, but it is {number}",
+                    signature.name
+                );
+                self.scalar_literal(number.scalar(context)?).map(Datum::from)
+            }
+        };
+        (0..fixed.max(arguments.len())).map(operand).collect()
     }
 
-    fn attributes(&mut self, id: usize, mut given: Vec<(usize, Attribute)>) -> Outcome<Vec<(Arc<str>, Attribute)>> {
+    /// Every attribute, in the definition's order.
+    fn attributes(&mut self, id: usize, mut given: Vec<(usize, Datum)>) -> Outcome<Vec<Datum>> {
         let (signature, definition) = (self.library.signature(id)?, self.library.definition(id)?);
-        let mut attributes = Vec::with_capacity(signature.attributes.len());
-        for (position, ((name, _), default)) in signature.attributes.iter().zip(&definition.defaults).enumerate() {
-            let value = match (given.iter().position(|(known, _)| *known == position), default) {
-                (Some(found), _) => given.swap_remove(found).1,
-                (None, Some(default)) => self.run(default, &[])?.to_attribute(&self.graph)?,
-                (None, None) => bail!("`{}` needs the attribute `{name}`", signature.name),
-            };
-            attributes.push((name.clone(), value));
-        }
-        Ok(attributes)
+        let attribute = |(position, default): (usize, &Option<Body>)| match (
+            given.iter().position(|(known, _)| *known == position),
+            default,
+        ) {
+            (Some(found), _) => Ok(given.swap_remove(found).1),
+            (None, Some(default)) => self.run(default, &[]),
+            (None, None) => Err(Stop::unmet(format!(
+                "`{}` needs the attribute `{}`",
+                signature.name, signature.attributes[position].0
+            ))),
+        };
+        definition.defaults.iter().enumerate().map(attribute).collect()
     }
 }
 

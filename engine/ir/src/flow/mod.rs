@@ -1,0 +1,147 @@
+//! A program as the host runs it: straight-line segments, which are a target's to run, and the control between them.
+
+mod place;
+mod run;
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use run::{Halt, Seed};
+
+use crate::{Action, Control, Graph, Guard, Op, Program, Result, Value};
+use place::{Placement, enter_of};
+
+/// Ops with no control among them. All their extents are known before the first runs.
+#[derive(Debug, Clone)]
+pub struct Segment {
+    /// In the order that they run.
+    pub ops: Vec<Op>,
+    /// What they read from elsewhere.
+    pub inputs: Vec<Value>,
+    /// What is read elsewhere.
+    pub outputs: Vec<Value>,
+}
+
+/// The control of a program. It numbers the values that pass between steps, starting with the inputs.
+#[derive(Debug, Default)]
+pub struct Flow {
+    /// None if the program is one segment, from its inputs to its outputs.
+    steps: Vec<Step>,
+    slots: usize,
+    outputs: Vec<usize>,
+    /// The symbols that data decides once in a run.
+    settled: FxHashSet<Arc<str>>,
+}
+
+#[derive(Debug)]
+enum Step {
+    Segment { number: usize, inputs: Vec<usize>, outputs: Vec<usize> },
+    Simple(Site),
+    Choice { site: Site, branches: [Vec<Step>; 2] },
+    Loop { enter: Box<Site>, prologue: Vec<Step>, body: Vec<Step>, leave: Site },
+}
+
+/// A control op.
+#[derive(Debug)]
+struct Site {
+    control: Arc<Control>,
+    operands: Vec<usize>,
+    results: Vec<usize>,
+    /// Those that mention a symbol which it defines.
+    guards: Vec<Guard>,
+    origin: Option<Arc<str>>,
+}
+
+impl Flow {
+    /// Splits a program into segments and the control between them.
+    pub fn new(program: &Program) -> Result<(Flow, Vec<Segment>)> {
+        let (graph, (outputs, anchors)) = (&program.graph, program.outputs_and_anchors());
+        if graph.controls().next().is_none() {
+            return Ok((Flow::default(), vec![Segment { outputs: outputs.into(), ..Segment::whole(graph) }]));
+        }
+        let placement = Placement::new(graph, &[anchors, outputs].concat())?;
+        let (slots, segments, flow) = Default::default();
+        let mut builder = Builder { program, placement: &placement, slots, segments, flow };
+        builder.slots(graph.inputs());
+        let (steps, outputs) = (builder.steps(0)?, builder.slots(outputs));
+        Ok((Flow { steps, outputs, slots: builder.slots.len(), ..builder.flow }, builder.segments))
+    }
+}
+
+impl Segment {
+    /// All of a graph that has no control.
+    pub fn whole(graph: &Graph) -> Segment {
+        Segment { ops: graph.order(), inputs: graph.inputs().into(), outputs: graph.outputs().into() }
+    }
+
+    fn of(graph: &Graph, ops: &[Op]) -> Segment {
+        let (inside, mut seen): (FxHashSet<&Op>, _) = (ops.iter().collect(), FxHashSet::default());
+        let enters = |&value: &Value| graph.defining_op(value).is_none_or(|op| !inside.contains(&op));
+        let leaves =
+            |&value: &Value| graph.is_output(value) || graph.users(value).iter().any(|op| !inside.contains(op));
+        let operands = ops.iter().flat_map(|&op| &graph.op(op).operands).copied();
+        Segment {
+            ops: ops.into(),
+            inputs: operands.filter(|value| enters(value) && seen.insert(*value)).collect(),
+            outputs: ops.iter().flat_map(|&op| &graph.op(op).results).copied().filter(leaves).collect(),
+        }
+    }
+}
+
+struct Builder<'a> {
+    program: &'a Program,
+    placement: &'a Placement,
+    slots: FxHashMap<Value, usize>,
+    segments: Vec<Segment>,
+    flow: Flow,
+}
+
+impl Builder<'_> {
+    fn steps(&mut self, scope: usize) -> Result<Vec<Step>> {
+        let (graph, scope) = (&self.program.graph, &self.placement.scopes[scope]);
+        let control = |op: &Op| graph.op(*op).kind.control();
+        let step = |ops: &[Op]| {
+            let Some(control) = control(&ops[0]) else { return Ok(self.segment(Segment::of(graph, ops))) };
+            if !scope.repeats {
+                self.flow.settled.extend(control.defines.iter().map(|symbol| symbol.name.clone()));
+            }
+            let site = self.site(ops[0]);
+            let Some(&[first, second]) = self.placement.inner.get(&ops[0]) else { return Ok(Step::Simple(site)) };
+            let (first, second) = (self.steps(first)?, self.steps(second)?);
+            if control.action != Action::Leave {
+                return Ok(Step::Choice { site, branches: [first, second] });
+            }
+            let enter = Box::new(self.site(enter_of(graph, ops[0])?));
+            Ok(Step::Loop { enter, prologue: first, body: second, leave: site })
+        };
+        scope.ops.chunk_by(|a, b| control(a).is_none() && control(b).is_none()).map(step).collect()
+    }
+
+    fn segment(&mut self, segment: Segment) -> Step {
+        let (inputs, outputs) = (self.slots(&segment.inputs), self.slots(&segment.outputs));
+        self.segments.push(segment);
+        Step::Segment { number: self.segments.len() - 1, inputs, outputs }
+    }
+
+    fn site(&mut self, op: Op) -> Site {
+        let data = self.program.graph.op(op);
+        let control = data.kind.control().expect("it is a control op").clone();
+        let concerns = |guard: &&Guard| guard.symbols().iter().any(|symbol| control.defines.contains(symbol));
+        Site {
+            guards: self.program.guards.iter().filter(concerns).cloned().collect(),
+            operands: self.slots(&data.operands),
+            results: self.slots(&data.results),
+            origin: data.origin.clone(),
+            control,
+        }
+    }
+
+    fn slots(&mut self, values: &[Value]) -> Vec<usize> {
+        let slot = |&value: &Value| {
+            let next = self.slots.len();
+            *self.slots.entry(value).or_insert(next)
+        };
+        values.iter().map(slot).collect()
+    }
+}

@@ -1,0 +1,204 @@
+//! Builtins for loops, choices and randomness. Each calls the functions that it is given to draft their ops.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+use tenon_ir::{Action, Control, DType, Expr, Guard, MAX_CONTENTS, Symbol, Type, Value, bail, ensure};
+
+use super::builtins;
+use crate::stop::{Outcome, Stop};
+use crate::{Datum, Session};
+
+builtins! {
+    iterate(session, limit, start, states, step) => tentatively(session, |session| iterate(session, limit, start, states, step))?,
+    choose(session, condition, yes, no) => choose(session, condition.tensor()?, [yes, no])?,
+    random_key(session) => random_key(session)?,
+}
+
+/// Makes any failure a refusal that leaves no trace, so that a definition can try another way.
+fn tentatively<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Outcome<T>) -> Outcome<T> {
+    let (mark, trips) = (session.mark(), session.staging.trips.len());
+    work(session).map_err(|stop| {
+        session.retreat(mark);
+        session.staging.trips.truncate(trips);
+        if let Stop::Failed(fault) = stop { Stop::Refused(fault) } else { stop }
+    })
+}
+
+fn iterate(session: &mut Session, limit: &Datum, start: &Datum, first: &Datum, step: &Datum) -> Outcome<Datum> {
+    let (limit, start, first) = (scalar(session, limit)?, scalar(session, start)?, first.tensors()?);
+    let (mark, mut varying) = (session.mark(), Vec::new());
+    // The body is typed again each time that an extent turns out to change from one trip to the next.
+    let (inside, body) = loop {
+        let mut enter = Results::default();
+        enter.types.push(Type::new(DType::I64, []));
+        for (state, &value) in first.iter().enumerate() {
+            let ty = session.graph.ty(value).clone();
+            enter.add(session, &ty, |axis| varying.contains(&(state, axis)));
+        }
+        let label = session.graph.next_value().as_u32();
+        let inside = session.control(enter.of(Action::Enter(label)), &[&[limit, start], &first[..]].concat())?;
+        session.staging.trips.push(inside[0]);
+        let body = session.invoke(step, inside.iter().copied().collect())?;
+        session.staging.trips.pop();
+        let body: Vec<Value> = body.list()?.iter().map(|item| scalar(session, item)).collect::<Outcome<_>>()?;
+        ensure!(body.len() > first.len(), "a trip must give a condition and {} states", first.len());
+        let known = varying.len();
+        for (state, (&old, &new)) in inside[1..].iter().zip(&body[1..]).enumerate() {
+            let changed = differing_axes(session, old, new)?.into_iter().map(|axis| (state, axis));
+            varying.extend(changed.filter(|it| !varying.contains(it)).collect::<Vec<_>>());
+        }
+        if varying.len() == known {
+            break (inside, body);
+        }
+        session.retreat(mark);
+    };
+    let anchors = session.close(mark);
+    let local = defined_by(session, &anchors);
+    ensure!(local.is_empty() || !session.staging.assumptions.unroll, "the shapes in this loop vary from trip to trip");
+
+    let mut leave = Results::default();
+    for &state in &inside[1..] {
+        leave.add_outside(session, &session.graph.ty(state).clone(), &local, |_| false);
+    }
+    if body.len() > inside.len() {
+        let holds =
+            |value| session.graph.contents(value).and_then(|it| it[0].as_number()).is_some_and(|it| it.is_true());
+        let planned = session.graph.contents(limit).filter(|_| holds(start) && holds(body[0]));
+        let planned = planned.and_then(|it| Some(it[0].as_index()?.greater(&Expr::ZERO)));
+        let trips = planned.unwrap_or_else(|| leave.symbol(session));
+        for &emitted in &body[inside.len()..] {
+            let each = session.graph.ty(emitted);
+            let stacked = Type::new(each.dtype, [trips.clone()].into_iter().chain(each.shape.iter().cloned()));
+            leave.add_outside(session, &stacked, &local, |_| false);
+        }
+    }
+    leave.draft(session, Action::Leave, &[&inside[..1], &body, &anchors].concat())
+}
+
+/// Only the branch that is taken is typed if the condition is known or is an option of the model, or if the two do
+/// not go together.
+fn choose(session: &mut Session, condition: Value, branches: [&Datum; 2]) -> Outcome<Datum> {
+    let ty = session.graph.ty(condition).clone();
+    let is_one = session.equal(&ty.count().into(), &Expr::ONE.into()).and_then(|it| session.assume(&it))?;
+    ensure!(ty.dtype == DType::Bool && is_one, "a condition must be one bool, but it is {ty}");
+    if session.graph.contents(condition).is_none()
+        && !is_option(session, condition)
+        && let Ok(results) = tentatively(session, |session| choose_at_run_time(session, condition, branches))
+    {
+        return Ok(results);
+    }
+    let known = session.required(condition)?;
+    let holds = session.graph.contents(known).and_then(|it| it[0].as_number()).is_some_and(|it| it.is_true());
+    session.invoke(branches[usize::from(!holds)], Datum::List([].into()))
+}
+
+fn choose_at_run_time(session: &mut Session, condition: Value, branches: [&Datum; 2]) -> Outcome<Datum> {
+    let mut branch = |function| {
+        let mark = session.mark();
+        let results = session.invoke(function, Datum::List([].into()))?.tensors()?;
+        Ok::<_, Stop>((results, session.close(mark)))
+    };
+    let ((yes, yes_anchors), (no, no_anchors)) = (branch(branches[0])?, branch(branches[1])?);
+    ensure!(yes.len() == no.len(), "the branches give {} and {} values", yes.len(), no.len());
+    let (local, mut results) = (defined_by(session, &[&yes_anchors[..], &no_anchors].concat()), Results::default());
+    for (&a, &b) in yes.iter().zip(&no) {
+        let differing = differing_axes(session, a, b)?;
+        results.add_outside(session, &session.graph.ty(a).clone(), &local, |axis| differing.contains(&axis));
+    }
+    let (condition, action) = (session.graph.reshape(condition, &[])?, Action::Choose(yes.len() + yes_anchors.len()));
+    results.draft(session, action, &[vec![condition], yes, yes_anchors, no, no_anchors].concat())
+}
+
+/// Whether a value follows from small inputs, such as a flag that says whether there is a cache.
+fn is_option(session: &Session, value: Value) -> bool {
+    let (graph, mut inputs, mut data) = (&session.graph, false, false);
+    graph.postorder(&[value], |it| {
+        let unknown = graph.contents(it).is_none();
+        inputs |= graph.kind(it).is_none();
+        data |= unknown && graph.ty(it).count().range().high > MAX_CONTENTS as i128;
+        data |= graph.kind(it).is_some_and(|kind| kind.control().is_some());
+        Some(it).filter(|_| unknown && !data)
+    });
+    inputs && !data
+}
+
+/// The seed, a number that differs for each use, and the trip's number in each loop around.
+fn random_key(session: &mut Session) -> Outcome<Datum> {
+    let types = vec![Type::new(DType::I64, [Expr::constant(2)])];
+    let seed = session.control(Control { action: Action::Seed, types, defines: Vec::new() }, &[])?[0];
+    let own = FxBuildHasher.hash_one(session.fresh_name()) as i64;
+    Ok([seed.into(), own.into()].into_iter().chain(session.staging.trips.iter().map(|&it| Datum::from(it))).collect())
+}
+
+/// A tensor, or a number as one.
+fn scalar(session: &mut Session, value: &Datum) -> Outcome<Value> {
+    value.tensor().or_else(|_| session.scalar_literal(value.scalar(None)?))
+}
+
+fn differing_axes(session: &Session, a: Value, b: Value) -> Outcome<Vec<usize>> {
+    let (a, b) = (session.graph.ty(a), session.graph.ty(b));
+    if (a.dtype, a.rank()) != (b.dtype, b.rank()) {
+        bail!("one value is both {a} and {b}");
+    }
+    Ok((0..a.rank()).filter(|&axis| a.shape[axis] != b.shape[axis]).collect())
+}
+
+fn defined_by(session: &Session, anchors: &[Value]) -> Vec<Symbol> {
+    let controls = anchors.iter().filter_map(|&anchor| session.graph.kind(anchor)?.control());
+    controls.flat_map(|control| control.defines.iter().cloned()).collect()
+}
+
+/// The types of a control op's results, and the symbols that it defines.
+#[derive(Default)]
+struct Results {
+    types: Vec<Type>,
+    defines: Vec<Symbol>,
+    /// The symbols that are assumed to be constants.
+    fixed: Vec<(Symbol, Expr)>,
+}
+
+impl Results {
+    fn symbol(&mut self, session: &mut Session) -> Expr {
+        let (symbol, answer) = session.fresh_symbol();
+        self.fixed.extend(answer.map(|answer| (symbol.clone(), Expr::constant(answer.get(0).to_i128() as i64))));
+        self.defines.push_mut(symbol).clone().into()
+    }
+
+    /// Adds a type with new symbols on some axes.
+    fn add(&mut self, session: &mut Session, ty: &Type, is_new: impl Fn(usize) -> bool) {
+        let extent = |(axis, old): (usize, &Expr)| if is_new(axis) { self.symbol(session) } else { old.clone() };
+        let ty = Type::new(ty.dtype, ty.shape.iter().enumerate().map(extent));
+        self.types.push(ty);
+    }
+
+    /// The same, and also where an extent mentions a symbol that is local to the loop or branch.
+    fn add_outside(&mut self, session: &mut Session, ty: &Type, local: &[Symbol], is_new: impl Fn(usize) -> bool) {
+        let is_local = |axis: usize| {
+            let mut symbols = Vec::new();
+            ty.shape[axis].collect_symbols(&mut symbols);
+            symbols.iter().any(|symbol| local.contains(symbol))
+        };
+        self.add(session, ty, |axis| is_new(axis) || is_local(axis));
+    }
+
+    fn of(&self, action: Action) -> Control {
+        Control { action, types: self.types.clone(), defines: self.defines.clone() }
+    }
+
+    /// Drafts the op, and returns its results with the constants in place of their symbols.
+    fn draft(self, session: &mut Session, action: Action, operands: &[Value]) -> Outcome<Datum> {
+        let results = session.control(self.of(action), operands)?;
+        if self.fixed.is_empty() {
+            return Ok(results.into_iter().collect());
+        }
+        session.guards.extend(self.fixed.iter().map(|(symbol, it)| Guard::Equal(symbol.clone().into(), it.clone())));
+        let fixed = |extent: &Expr| {
+            self.fixed.iter().find(|(symbol, _)| extent.as_symbol() == Some(symbol)).map_or(extent, |it| &it.1).clone()
+        };
+        let view = |(result, ty): (Value, &Type)| {
+            Ok(session.graph.reshape(result, &ty.shape.iter().map(fixed).collect::<Vec<_>>())?)
+        };
+        Ok(results.into_iter().zip(&self.types).map(view).collect::<Outcome<Vec<_>>>()?.into_iter().collect())
+    }
+}
