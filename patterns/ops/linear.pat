@@ -18,6 +18,14 @@ op max_pool(x: T[batch, channels, .._]; window, strides, dilations, before, coun
   tensor [n < batch, c < channels, ..i < counts]
     max [..k < window] x[n, c, ..shifted(window_positions(i, k, strides, dilations), before)] ?? lowest(T)
 
+# Where in its plane each element of `greatest` first occurs in its window, counting in row-major order.
+op max_pool_places(x: T[batch, channels, ..space], greatest: T[_, _, ..counts]; window, strides, dilations, before) =
+  tensor [n < batch, c < channels, ..i < counts] min [..k < window] {
+    let j = shifted(window_positions(i, k, strides, dilations), before);
+    let [e, place] = [x[n, c, ..j] ?? 0, row_major(j, space)];
+    if place >= 0 and (e == greatest[n, c, ..i] or e != e) then place else highest(i64)
+  }
+
 # The sum of each window, placed as for `max_pool`.
 op sum_pool(x: T[batch, channels, .._]; window, strides, dilations, before, counts) =
   tensor [n < batch, c < channels, ..i < counts]
