@@ -13,16 +13,15 @@ op onnx.Gemm(a: T[..], b: T[_, _], c?; alpha = 1.0, beta = 1.0, transA = 0, tran
   if c == none or beta == 0 then y else y + scaled(c, beta)
 }
 
-op onnx.GroupedMatMul(x: T[m, k], weights: T[groups, _, _], chosen: _[m, choices], bias?; transB = 0) since 29 = {
-  let [_, depth, n] = shape(transposed_if(transB, weights));
-  require depth == k, ["the weights ", weights, " do not fit ", x];
-  require bias == none or shape(bias) == [groups, n], ["the bias must be ", [groups, n]];
-  through_floats(x, wide -> tensor [row < m, choice < choices, column < n] {
-    let [group, widened] = [i64(chosen[row, choice]), e -> cast(e, dtype(wide))];
-    let total = sum [p < k] wide[row, p] * widened(weights[group, ..(if transB == 0 then [p, column] else [column, p])]);
-    if bias == none then total else total + widened(bias[group, column])
+op onnx.GroupedMatMul(x: T[m, k], weights: T[groups, _, _], chosen: _[m, choices], bias?; transB = 0) since 29 =
+  through_floats(x, wide -> {
+    let rows = reshape(tensor [row < m, choice < choices, p < k] wide[row, p], [m * choices, k]);
+    let products = grouped_matmul(rows, as_type(transposed_if(transB, weights), dtype(wide)), flat(i64(chosen)));
+    let n = shape(products)[1];
+    require bias == none or shape(bias) == [groups, n], ["the bias must be ", [groups, n]];
+    let y = reshape(products, [m, choices, n]);
+    if bias == none then y else y + as_type(gather(bias, chosen; axis = 0), dtype(y))
   })
-}
 
 fn transposed_if(flag, x) =
   if flag == 0 or rank(x) == 1 then x else transpose(x; perm = [..range(rank(x) - 2), rank(x) - 1, rank(x) - 2])

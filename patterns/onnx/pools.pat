@@ -28,7 +28,7 @@ since 9 = {
   let sizes = elements(output_shape) ?? [batch, channels,
     ..[(n - 1) * strides[a] + kernel_shape[a] - before[a] - after[a] for [a, n] in enumerate(space)]];
   let zeros = fill(; shape = [prod(sizes), 1], value = 0, dtype = T);
-  reshape(scatter(zeros, flat(places), reshape(x, [count(x), 1]), none), sizes)
+  reshape(scatter(zeros, reshape(places, [count(x)]), reshape(x, [count(x), 1]), none), sizes)
 }
 
 op onnx.AveragePool(
@@ -38,7 +38,8 @@ op onnx.AveragePool(
   let [strides, dilations] = [ones_unless(strides, space), ones_unless(dilations, space)];
   let [before, after] = padding(space, kernel_shape, strides, dilations, auto_pad, pads);
   let counts = pool_counts(space, kernel_shape, strides, dilations, before, after, ceil_mode);
-  # Pooling a tensor of ones counts the elements of each window.
+  # Pooling a tensor of ones counts the elements of each window. What `ceil_mode` lets a window overhang is not padding
+  # and never counts, as in PyTorch and ONNX Runtime, though ONNX's reference counts it.
   let [counted, start] =
     if count_include_pad == 0 then [space, before] else [padded_space(space, before, after), repeat(0, len(space))];
   let ones = fill(; shape = [1, 1, ..counted], value = 1, dtype = T);

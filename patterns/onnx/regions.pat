@@ -10,9 +10,11 @@ op onnx.RoiAlign(
   require mode in ["avg", "max"], ["there is no mode of pooling called ", mode];
   require coordinate_transformation_mode in ["half_pixel", "output_half_pixel"],
     ["there is no coordinate transformation called ", coordinate_transformation_mode];
-  let [corners, centred] = [as_type(boxes, dtype(image)) * spatial_scale, coordinate_transformation_mode == "half_pixel"];
+  let corners = as_type(boxes, dtype(image)) * spatial_scale;
+  let centred = coordinate_transformation_mode == "half_pixel";
   let [rows, row_weights] = bin_taps(corners, 1, height, output_height, sampling_ratio, centred, mode);
   let [columns, column_weights] = bin_taps(corners, 0, width, output_width, sampling_ratio, centred, mode);
+  # A mean of any number of samples is a weighting of whole rows and then of columns: two matrix products.
   if sampling_ratio <= 0 and mode == "avg" then {
     let down = dense_taps(tensor [r < regions, ..i < drop(shape(rows), 1)] images[r] * height + rows[r, ..i],
       row_weights, batch * height);
@@ -32,13 +34,13 @@ op onnx.RoiAlign(
 })
 op onnx.RoiAlign(
   x, boxes, images; mode = "avg", output_height = 1, output_width = 1, sampling_ratio = 0, spatial_scale = 1.0
-) since 10 = onnx.RoiAlign(x, boxes, images;
-  coordinate_transformation_mode = "output_half_pixel", mode, output_height, output_width, sampling_ratio, spatial_scale)
+) since 10 = onnx.RoiAlign(x, boxes, images; mode,
+  coordinate_transformation_mode = "output_half_pixel", output_height, output_width, sampling_ratio, spatial_scale)
 
 # The pixels that each bin takes from an axis of extent n, and their weights, as [region, bin, sample, side].
 #
 # With no fixed ratio, samples are nearly a pixel apart, so n + 5 of them cover the image and include one beyond each
-# end of it. Those that a bin does not need repeat its last, which changes no maximum, and count for nothing in a mean.
+# end. Those that a bin does not need repeat its last, which changes no maximum, and count for nothing in a mean.
 fn bin_taps(corners, axis, n, bins, ratio, centred, mode) = {
   let sample = i -> {
     let [r, bin, k, _] = i;

@@ -2,12 +2,13 @@
 
 op onnx.DFT(x: _[.., parts], length?, axis?; inverse = 0, onesided = 0) since 20 = through_floats(x, wide -> {
   let axis = wrap((elements(axis) ?? [-2])[0], rank(x));
+  require 1 <= parts and parts <= 2, "the last axis must hold a real part, or a real and an imaginary one";
   require axis < rank(x) - 1, "the last axis holds the parts of a number, and cannot be transformed";
   let [given, outer] = [shape(x)[axis], splice(take(shape(x), -1), axis, [])];
   let to_real = inverse == 1 and onesided == 1;
   let n = (elements(length) ?? [if to_real then 2 * (given - 1) else given])[0];
   require n > 0, "the length of a transform must be positive";
-  let signals = tensor [..i < outer, j < n, part < complex_parts(parts)] {
+  let signals = tensor [..i < outer, j < n, part < parts] {
     let e = wide[..take(i, axis), j, ..drop(i, axis), part] ?? 0;
     # Each frequency below the middle stands for its mirror image too.
     if not to_real then e else if 2 * j > n then 0 else if j == 0 or 2 * j == n then e else 2 * e
@@ -19,11 +20,6 @@ op onnx.DFT(x: _[.., parts], length?, axis?; inverse = 0, onesided = 0) since 20
 })
 op onnx.DFT(x, length?; axis = 1, inverse = 0, onesided = 0) since 17 =
   onnx.DFT(x, length, as_operand([axis]); inverse, onesided)
-
-fn complex_parts(n) = {
-  require 1 <= n and n <= 2, "the last axis must hold a real part, or a real and an imaginary one";
-  n
-}
 
 op onnx.STFT(x: _[batch, length, parts], step, window?, frame_length?; onesided = 1) since 17 = {
   let [[hop], [n]] = [elements(step), elements(frame_length) ?? (if window == none then [length] else shape(window))];

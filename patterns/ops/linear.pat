@@ -4,6 +4,20 @@ op matmul(a: T[..a_batch, m, k], b: T[..b_batch, k, n]) =
   tensor [..i < broadcast_shape(a_batch, b_batch), row < m, column < n]
     sum [p < k] a[..broadcast_indices(a_batch, i), row, p] * b[..broadcast_indices(b_batch, i), p, column]
 
+# Each row of x times the matrix that it has chosen. The rows are dealt into blocks that share a matrix. A block holds
+# an even share of them, so however they choose, twice as many blocks as matrices are enough.
+op grouped_matmul(x: T[m, k], w: T[groups, k, n], chosen: _[m]) = {
+  let [size, blocks] = [max(1, ceil_div(m, max(1, groups))), min(m, 2 * groups)];
+  let ranks = cumulative(tensor [row < m, g < groups] i64(chosen[row] == g); axis = 0, combiner = "add");
+  let needs = tensor [g < groups] ((ranks[m - 1, g] ?? 0) + size - 1) / size;
+  let ends = cumulative(needs; axis = 0, combiner = "add");
+  let owners = tensor [b < blocks] min(sum [g < groups] i64(ends[g] <= b), groups - 1);
+  let slots = tensor [row < m] { let g = chosen[row]; (ends[g] - needs[g]) * size + ranks[row, g] - 1 };
+  let dealt = scatter(fill(; shape = [blocks * size, k], value = 0, dtype = T), slots, x, none);
+  let products = matmul(reshape(dealt, [blocks, size, k]), gather(w, owners; axis = 0));
+  gather(reshape(products, [blocks * size, n]), slots; axis = 0)
+}
+
 # A convolution with no padding.
 op conv(x: T[batch, channels, ..space], w: T[filters, depth, ..window]; strides, dilations, groups = 1) = {
   require len(window) == len(space) and groups > 0 and channels == groups * depth and filters % groups == 0,
