@@ -21,21 +21,32 @@ fn for_each_head(x, heads) = if shape(x)[1] is heads then x else {
   tensor [..i < splice(shape(x), 1, [heads])] x[..splice(i, 1, [i[1] // (heads // shape(x)[1])])]
 }
 
+# A product in which each head of b serves a group of a's. The rows of a group are stacked, so b is read only once.
+fn product_by_group(a, b) = if known(shape(a)[1] == shape(b)[1]) then matmul(a, b) else {
+  let [[batch, heads, rows, depth], groups] = [shape(a), shape(b)[1]];
+  require heads % groups == 0, ["the heads of ", b, " do not divide ", heads];
+  reshape(matmul(reshape(a, [batch, groups, heads // groups * rows, depth]), b), [batch, heads, rows, shape(b)[3]])
+}
+
+# Narrow floats are widened at the start of an operator of many steps, so that they are rounded only once.
+fn f32_or_wider(x) = if dtype(x) == f64 then x else as_type(x, f32)
+
 op onnx.Attention(
   query, key, value, mask?, past_key?, past_value?, lengths?;
   is_causal = 0, kv_num_heads = 0, left_window_size = -1, q_num_heads = 0, qk_matmul_output_mode = 0,
   right_window_size = -1, scale = none, softcap = 0.0, softmax_precision = none
 ) since 23 = {
+  require (past_key == none) == (past_value == none), "past_key and past_value must be given together";
+  require past_key == none or lengths == none, "nonpad_kv_seqlen cannot be given with a past";
+  require qk_matmul_output_mode in range(4), "qk_matmul_output_mode must be from 0 to 3";
   let after = pair -> if pair[0] == none then pair[1] else concat(..pair; axis = 2);
-  let q = split_heads(query, q_num_heads);
+  let q = split_heads(f32_or_wider(query), q_num_heads);
   let k = after([past_key, split_heads(key, kv_num_heads)]);
   let v = after([past_value, split_heads(value, kv_num_heads)]);
   let [T, [_, heads, queries, features]] = [dtype(q), shape(q)];
 
-  # Scaling both factors keeps narrow floats from overflowing.
-  let root = cast(sqrt(scale ?? 1 / sqrt(f64(features))), T);
-  let keys = transpose(map(for_each_head(k, heads), e -> e * root); perm = [0, 1, 3, 2]);
-  let raw = matmul(map(q, e -> e * root), keys);
+  let factor = cast(scale ?? 1 / sqrt(f64(features)), T);
+  let raw = product_by_group(map(q, e -> e * factor), transpose(as_type(k, T); perm = [0, 1, 3, 2]));
   let capped = if softcap == 0 then raw else map(raw, e -> softcap * tanh(e / softcap));
   let rows = take(shape(raw), -1);
   require mask == none or broadcast_shape(rows, take(shape(mask), -1)) == rows, ["the mask does not fit ", raw];
@@ -51,18 +62,34 @@ op onnx.Attention(
     if visible then masked(capped[..i], mask, i) else cast(-inf, T)
   };
 
-  let wide = if softmax_precision == none then T else onnx_type(softmax_precision);
+  let wide = if softmax_precision != none and onnx_type(softmax_precision) == f64 then f64 else T;
   let weights = as_type(softmax(as_type(biased, wide); axis = 3), T);
   # A query that sees no key gives zeros, where softmax alone gives NaN.
   let guarded = select(equal(reduce_max(biased; axes = [3]), -inf), 0, weights);
-  let y = join_heads_as(query, matmul(guarded, for_each_head(v, heads)));
-  [y, k, v, [raw, capped, biased, guarded][qk_matmul_output_mode]]
+  let y = join_heads_as(query, product_by_group(guarded, as_type(v, T)));
+  [as_type(y, dtype(query)), k, v, as_type([raw, capped, biased, guarded][qk_matmul_output_mode], dtype(query))]
 }
 
 # A score under a mask, which hides every key beyond its own last.
 fn masked(score, mask, i) = if mask == none then score else {
   let entry = mask[..broadcast_indices(take(shape(mask), -1), take(i, -1)), i[-1]];
-  if dtype(mask) == bool then (if (entry ?? false) then score else -inf) else score + (entry ?? -inf)
+  if dtype(mask) == bool then (if (entry ?? false) then score else -inf)
+  else score + cast(entry ?? -inf, dtype(score))
+}
+
+op onnx.TensorScatter(cache: T[batch, ..], update: T[..], starts?; axis = -2, mode = "linear") since 24 = {
+  let axis = wrap(axis, rank(cache));
+  let capacity = shape(cache)[axis];
+  require mode in ["linear", "circular"], ["there is no mode of writing called ", mode];
+  require axis > 0, "the sequence axis must not be the batch axis";
+  require splice(shape(update), axis, [capacity]) == shape(cache) and shape(update)[axis] <= capacity,
+    ["the update ", update, " does not fit ", cache];
+  require starts == none or shape(starts) == [batch], "there must be one write index for each batch entry";
+  let places = tensor [..i < take(shape(update), axis + 1), a < axis + 1] {
+    let j = if starts == none then i[axis] else starts[i[0]] + i[axis];
+    splice(i, axis, [if mode == "circular" then rem(j, capacity) else j])[a]
+  };
+  scatter_slices(cache, places, update)
 }
 
 op onnx.RotaryEmbedding(
