@@ -23,30 +23,49 @@ op onnx.Softmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Softmax(r
 op onnx.LogSoftmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.LogSoftmax(rows))
 op onnx.Hardmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Hardmax(rows))
 
-op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 17 = {
+# ONNX Runtime had this operator before opset 17, with a result of the scale's type.
+op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 1 = {
   # The statistics are never narrower than the input.
   let wide = if dtype(x) == f64 then x else as_type(x, onnx_type(stash_type));
   let [y, ..statistics] = standardize(wide; axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
-  let scaled = as_type(y, dtype(x)) * scale;
+  let scaled = as_type(y, dtype(scale)) * scale;
   [if bias == none then scaled else scaled + bias, ..[as_type(s, onnx_type(stash_type)) for s in statistics]]
 }
 
+op onnx.RMSNormalization(x, scale; axis = -1, epsilon = 1e-5, stash_type = 1) since 23 = {
+  let wide = f32_or_wider(x);
+  as_type(wide * reciprocal_rms(wide, axis, epsilon), dtype(scale)) * scale
+}
+
+fn reciprocal_rms(x, axis, epsilon) = 1 / sqrt(reduce_mean(x * x; axes = range(wrap(axis, rank(x)), rank(x))) + epsilon)
+
 op onnx.BatchNormalization(
   x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, training_mode = 0
-) since 9 = {
-  require training_mode == 0, "training is not supported";
-  let channels = vector -> per_channel(as_type(vector, dtype(x)), x);
-  (x - channels(mean)) * (channels(scale) / sqrt(channels(variance) + epsilon)) + channels(bias)
-}
+) since 14 =
+  if training_mode == 0 then through_floats(x, y -> {
+    let channels = vector -> as_type(if rank(x) == 1 then vector else per_channel(vector, x), dtype(y));
+    (y - channels(mean)) * (channels(scale) / sqrt(channels(variance) + epsilon)) + channels(bias)
+  })
+  else {
+    let [y, axes] = [f32_or_wider(x), without(all_axes(x), [1])];
+    let centre = reduce_mean(y; axes);
+    let current = [flat(centre), flat(reduce_mean((y - centre) * (y - centre); axes))];
+    let running = [
+      as_type(as_type(old, dtype(y)) * momentum + new * (1 - momentum), dtype(old))
+      for [old, new] in zip([mean, variance], current)
+    ];
+    [onnx.BatchNormalization(x, scale, bias, ..current; epsilon), ..running]
+  }
 
-op onnx.BatchNormalization(x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, spatial = 1) since 7 = {
-  require spatial == 1, "statistics for each position are not supported";
-  onnx.BatchNormalization(x, scale, bias, mean, variance; epsilon)
-}
-
-op onnx.RMSNormalization(x, scale; axis = -1, epsilon = 1e-5, stash_type = 1) since 23 = {
-  let axes = range(wrap(axis, rank(x)), rank(x));
-  as_type(through_floats(x, y -> y * (1 / sqrt(reduce_mean(y * y; axes) + epsilon))), dtype(scale)) * scale
+# These versions train if they have more than one output. Only the first has `spatial`: without it, each position is a
+# channel of its own.
+op onnx.BatchNormalization(
+  x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, spatial = 1, output_count
+) since 7 = {
+  require output_count == 1, "training is not supported before opset 14";
+  let parameters = [scale, bias, mean, variance];
+  if spatial == 1 then onnx.BatchNormalization(x, ..parameters; epsilon)
+  else reshape(onnx.BatchNormalization(onnx.Flatten(x), ..[flat(p) for p in parameters]; epsilon), shape(x))
 }
 
 op onnx.InstanceNormalization(x, scale, bias; epsilon = 1e-5) since 6 =
