@@ -9,7 +9,7 @@ rule summed_axis_last: exact
     and not any(is_consecutive(left, k) and not uses_any(i[axis_along(left, k)], loops(v)) for k in inner_loops(v))
   for k in inner_loops(v)
   let axis = position(i, k)
-  if axis != none and axis < rank(x) - 1
+  if axis != none and axis < rank(x) - 1 and not uses(drop(i, axis + 1), k)
   => with_part(v, left, read_with_axis_last(x, i, axis))
 
 # The element of x at i, read from a copy that has one axis moved innermost.

@@ -77,6 +77,19 @@ fn masked(score, mask, i) = if mask == none then score else {
   else score + cast(entry ?? -inf, dtype(score))
 }
 
+op ai.onnx.preview.FlexAttention(
+  query, key, value; prob_mod = none, scale = none, score_mod = none, softmax_precision = none
+) since 1 = {
+  let q = f32_or_wider(query);
+  let wide = if softmax_precision == none then dtype(q) else onnx_type(softmax_precision);
+  let changed = pair -> if pair[0] is none then pair[1] else call_subgraph(pair[0], [pair[1]])[0];
+  let raw = product_by_group(q, transpose(as_type(key, dtype(q)); perm = [0, 1, 3, 2]));
+  let factor = cast(scale ?? 1 / sqrt(f64(shape(q)[3])), dtype(q));
+  let scores = changed([score_mod, map(raw, e -> cast(e * factor, wide))]);
+  let weights = as_type(changed([prob_mod, softmax(scores; axis = 3)]), dtype(q));
+  as_type(product_by_group(weights, as_type(value, dtype(q))), dtype(query))
+}
+
 op onnx.TensorScatter(cache: T[batch, ..], update: T[..], starts?; axis = -2, mode = "linear") since 24 = {
   let axis = wrap(axis, rank(cache));
   let capacity = shape(cache)[axis];

@@ -1,17 +1,19 @@
 # ONNX's matrix products and convolutions.
 
 # A vector is a matrix of one row on the left, and of one column on the right.
-op onnx.MatMul(a, b) since 1 = match [shape(a), shape(b)] {
+op onnx.MatMul(a: T[..], b: T[..]) since 1 = match [shape(a), shape(b)] {
+  _ if is_half(a) => at_least_f32([a, b], wide -> onnx.MatMul(..wide)),
   [[k], _] => onnx.Squeeze(onnx.MatMul(reshape(a, [1, k]), b), as_operand([if rank(b) == 1 then -1 else -2])),
   [_, [k]] => onnx.Squeeze(matmul(a, reshape(b, [k, 1])), as_operand([-1])),
   _ => matmul(a, b),
 }
 
-op onnx.Gemm(a: T[..], b: T[_, _], c?; alpha = 1.0, beta = 1.0, transA = 0, transB = 0) since 7 = {
-  let [a, b] = [transposed_if(transA, a), transposed_if(transB, b)];
-  let y = scaled(if rank(a) == 1 then onnx.MatMul(a, b) else matmul(a, b), alpha);
-  if c == none or beta == 0 then y else y + scaled(c, beta)
-}
+op onnx.Gemm(a: T[..], b: T[_, _], c?; alpha = 1.0, beta = 1.0, transA = 0, transB = 0) since 7 =
+  at_least_f32([a, b, c], wide -> {
+    let [a, b, c] = [transposed_if(transA, wide[0]), transposed_if(transB, wide[1]), wide[2]];
+    let y = scaled(if rank(a) == 1 then onnx.MatMul(a, b) else matmul(a, b), alpha);
+    if c == none or beta == 0 then y else y + scaled(c, beta)
+  })
 
 op onnx.GroupedMatMul(x: T[m, k], weights: T[groups, _, _], chosen: _[m, choices], bias?; transB = 0) since 29 =
   through_floats(x, wide -> {
@@ -35,7 +37,7 @@ op onnx.Conv(
   let [before, after] = padding(space, window, strides, dilations, auto_pad, pads);
   let padded =
     if all(n is 0 for n in [..before, ..after]) then x else pad(x; before = [0, 0, ..before], after = [0, 0, ..after]);
-  with_channel_bias(conv(padded, w; strides, dilations, groups = group), bias)
+  at_least_f32([padded, w], wide -> with_channel_bias(conv(..wide; strides, dilations, groups = group), bias))
 }
 
 op onnx.ConvTranspose(
@@ -52,13 +54,14 @@ op onnx.ConvTranspose(
   let [before, after] = if wanted is none then padding(space, window, strides, dilations, auto_pad, pads)
     else halved([max(0, whole[a] - wanted[a]) for a in axes], auto_pad);
   let sizes = wanted ?? [whole[a] - before[a] - after[a] for a in axes];
-  with_channel_bias(conv_transpose(x, w; strides, dilations, before, sizes, groups = group), bias)
+  at_least_f32([x, w], wide ->
+    with_channel_bias(conv_transpose(..wide; strides, dilations, before, sizes, groups = group), bias))
 }
 
 op onnx.Col2Im(
   x: _[batch, depth, blocks], image_shape, block_shape; dilations = none, pads = none, strides = none
 ) since 18 = {
-  let [sizes, window] = [elements(image_shape), elements(block_shape)];
+  let [sizes, window] = [extents(image_shape), elements(block_shape)];
   require len(window) == len(sizes), ["blocks of ", window, " do not fit an image of ", sizes];
   let [strides, dilations] = [ones_unless(strides, sizes), ones_unless(dilations, sizes)];
   let [before, after] = explicit_padding(sizes, pads);

@@ -25,7 +25,7 @@ op onnx.MaxUnpool(x: T[batch, channels, ..space], places, output_shape?; kernel_
 since 9 = {
   require shape(places) == shape(x), ["the indices ", places, " do not fit ", x];
   let [strides, [before, after]] = [ones_unless(strides, space), explicit_padding(space, pads)];
-  let sizes = elements(output_shape) ?? [batch, channels,
+  let sizes = extents(output_shape) ?? [batch, channels,
     ..[(n - 1) * strides[a] + kernel_shape[a] - before[a] - after[a] for [a, n] in enumerate(space)]];
   let zeros = fill(; shape = [prod(sizes), 1], value = 0, dtype = T);
   reshape(scatter(zeros, reshape(places, [count(x)]), reshape(x, [count(x), 1]), none), sizes)
@@ -38,13 +38,17 @@ op onnx.AveragePool(
   let [strides, dilations] = [ones_unless(strides, space), ones_unless(dilations, space)];
   let [before, after] = padding(space, kernel_shape, strides, dilations, auto_pad, pads);
   let counts = pool_counts(space, kernel_shape, strides, dilations, before, after, ceil_mode);
-  # Pooling a tensor of ones counts the elements of each window. What `ceil_mode` lets a window overhang is not padding
-  # and never counts, as in PyTorch and ONNX Runtime, though ONNX's reference counts it.
+  # The standard counts what `ceil_mode` lets a window overhang as padding. PyTorch does not, yet exports its pools with
+  # these attributes, so a pool that it could have made, one with no dilation, keeps its meaning.
+  let overhang = if all(d == 1 for d in dilations) then after else [n + strides[a] for [a, n] in enumerate(after)];
   let [counted, start] =
-    if count_include_pad == 0 then [space, before] else [padded_space(space, before, after), repeat(0, len(space))];
-  let ones = fill(; shape = [1, 1, ..counted], value = 1, dtype = T);
-  sum_pool(x; window = kernel_shape, strides, dilations, before, counts)
-    / sum_pool(ones; window = kernel_shape, strides, dilations, before = start, counts)
+    if count_include_pad == 0 then [space, before] else [padded_space(space, before, overhang), repeat(0, len(space))];
+  at_least_f32([x], wide -> {
+    # Pooling a tensor of ones counts the elements of each window.
+    let ones = fill(; shape = [1, 1, ..counted], value = 1, dtype = dtype(wide[0]));
+    sum_pool(wide[0]; window = kernel_shape, strides, dilations, before, counts)
+      / sum_pool(ones; window = kernel_shape, strides, dilations, before = start, counts)
+  })
 }
 
 op onnx.LpPool(

@@ -19,8 +19,9 @@ op onnx.Resize(
     let [start, end] = [bounds[k], bounds[len(resized) + k]];
     let sharpness = if antialias == 1 then min(scale, 1) else 1.0;
     let place = j -> source_position(f64(j), n, size, scale, start, end, coordinate_transformation_mode);
+    let rounding = if nearest_mode != "simple" then nearest_mode else if scale < 1 then "ceil" else "floor";
     let sampled =
-      if mode == "nearest" then gather(y, tensor [j < size] clamp(nearest(place(j), nearest_mode), 0, n - 1); axis)
+      if mode == "nearest" then gather(y, tensor [j < size] clamp(nearest(place(j), rounding), 0, n - 1); axis)
       else interpolated(y, axis, size, place, mode, cubic_coeff_a, sharpness, exclude_outside);
     if crops then tensor [..i < shape(sampled)]
       if place(i[axis]) < 0 or place(i[axis]) > n - 1 then cast(extrapolation_value, dtype(x)) else sampled[..i]
@@ -30,8 +31,10 @@ op onnx.Resize(
     [k for [k, [size, scale]] in enumerate(targets) if crops or not known(size == extents[k] and scale == 1)];
   in_turn(x, changed, one_axis)
 }
+
+# This version does not say how to round. "simple" is what ONNX Runtime does for it.
 op onnx.Resize(x, scales; mode = "nearest") since 10 =
-  onnx.Resize(x, none, scales; mode, coordinate_transformation_mode = "asymmetric", nearest_mode = "floor")
+  onnx.Resize(x, none, scales; mode, coordinate_transformation_mode = "asymmetric", nearest_mode = "simple")
 
 # Applies a function of a pair to a value and each item, one after another.
 fn in_turn(value, items, step) = match items { [] => value, [item, ..rest] => in_turn(step([value, item]), rest, step) }

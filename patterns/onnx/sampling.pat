@@ -52,9 +52,9 @@ fn blend_taps(x, plane, taps, i) = sum [..k < [shape(pixels)[-1] for [pixels, _]
     * (x[..plane, ..[pixels[..i, j] for [[pixels, _], j] in zip(taps, k)]] ?? 0)
 
 op onnx.AffineGrid(theta: _[batch, rows, columns], size; align_corners = 0) since 20 = through_floats(theta, wide -> {
-  let space = drop(elements(size), 2);
-  require [batch, rows, columns] == [elements(size)[0], len(space), len(space) + 1],
-    ["the matrices ", theta, " do not fit an image of ", elements(size)];
+  let space = drop(extents(size), 2);
+  require [batch, rows, columns] == [extents(size)[0], len(space), len(space) + 1],
+    ["the matrices ", theta, " do not fit an image of ", extents(size)];
   tensor [n < batch, ..i < space, row < len(space)] {
     let point = [f64(2 * j + 1 - extent) / f64(max(1, extent - align_corners)) for [j, extent] in zip(i, space)];
     cast(sum([f64(wide[n, row, a]) * u for [a, u] in enumerate([..reverse(point), 1])]), dtype(wide))

@@ -7,7 +7,8 @@ param max_growth = 1 MiB
 param max_total_growth = 64 MiB
 
 # These cost less to compute where they are used than to read from memory. They may still lie inside a stored tree.
-fn is_cheap(v) = name(v) == "reshape" or inputs(v) is [] or is_slice(v) or is_widened(v) or dtype(v) == bool
+fn is_cheap(v) = name(v) == "reshape" or inputs(v) is [] and not (is_structured(v) and is_costly(v))
+  or is_slice(v) or is_widened(v) or dtype(v) == bool
 
 fact is_candidate(v) = is_constant(v) and not is_root(v) and not is_cheap(v) and growth(v) <= max_growth
 

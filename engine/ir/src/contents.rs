@@ -4,7 +4,9 @@
 
 use std::sync::Arc;
 
-use crate::{Expr, Graph, Loop, Node, OpKind, Result, Scalar, Structured, Tensor, Type, Value, ensure};
+use crate::{
+    DType, Expr, Function, Graph, Loop, Node, OpKind, Result, Scalar, Structured, Tensor, Type, Value, ensure,
+};
 
 /// The elements of a small tensor in row-major order, each a number or an index expression.
 pub type Contents = Arc<[Scalar]>;
@@ -50,7 +52,7 @@ fn is_small(ty: &Type, count: usize) -> bool {
 
 fn is_known(scalar: &Scalar) -> bool {
     scalar.as_number().is_some()
-        || scalar.as_index().is_some_and(|index| index.level().is_none() && !index.overflowed())
+        || scalar.as_extent().is_some_and(|index| index.level().is_none() && !index.overflowed())
 }
 
 /// Every position of a short nest of loops with constant extents, in row-major order.
@@ -88,15 +90,35 @@ impl Evaluator<'_> {
             }
             Node::Reduce(reduce) => {
                 let dtype = scalar.dtype();
-                let wide = if dtype.is_float() { crate::DType::F64 } else { dtype };
+                let wide = if dtype.is_float() { DType::F64 } else { dtype };
                 let mut total = Scalar::from(reduce.combiner.identity(wide)?);
                 for point in points(&reduce.loops)? {
                     let element = self.evaluate(&reduce.body.substitute(&point).ok()?)?.cast(wide).ok()?;
-                    total = Scalar::apply(reduce.combiner, &[total, element]).ok()?;
+                    total = apply(reduce.combiner, &[total, element], wide)?;
                 }
                 total.cast(dtype).ok()
             }
-            _ => scalar.map_children(|child| self.evaluate(child).ok_or(crate::Error(String::new()))).ok(),
+            Node::Cast(inner) => widened(&self.evaluate(inner)?).cast(scalar.dtype()).ok(),
+            Node::Apply(function, arguments) => {
+                let arguments = arguments.iter().map(|it| self.evaluate(it)).collect::<Option<Vec<_>>>()?;
+                apply(*function, &arguments, scalar.dtype())
+            }
+            Node::Number(_) | Node::Index(_) => Some(scalar.clone()),
         }
+    }
+}
+
+/// Arithmetic on an i32 that holds a symbol is done in i64, where extents can be combined.
+fn apply(function: Function, arguments: &[Scalar], dtype: DType) -> Option<Scalar> {
+    if arguments.iter().all(|it| it.dtype() != DType::I32 || it.as_number().is_some()) {
+        return Scalar::apply(function, arguments).ok();
+    }
+    Scalar::apply(function, &arguments.iter().map(widened).collect::<Vec<_>>()).ok()?.cast(dtype).ok()
+}
+
+fn widened(scalar: &Scalar) -> Scalar {
+    match scalar.as_number() {
+        Some(number) if number.dtype() == DType::I32 => number.cast(DType::I64).into(),
+        _ => scalar.as_extent().map_or_else(|| scalar.clone(), |extent| extent.clone().into()),
     }
 }

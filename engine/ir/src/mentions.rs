@@ -21,7 +21,7 @@ impl Graph {
     pub(crate) fn expressions<'a>(&'a self, op: &'a OpData) -> Vec<&'a Expr> {
         let mut found: Vec<&Expr> = op.results.iter().flat_map(|&result| self.ty(result).shape.iter()).collect();
         match &op.kind {
-            OpKind::Literal(_, contents) => found.extend(contents.iter().filter_map(|element| element.as_index())),
+            OpKind::Literal(_, contents) => found.extend(contents.iter().filter_map(|element| element.as_extent())),
             OpKind::Named(named) => named.attributes.iter().for_each(|(_, value)| collect_indices(value, &mut found)),
             OpKind::Structured(structured) => structured.body.walk(&mut |scalar| match scalar.node() {
                 Node::Index(index) => found.push(index),

@@ -142,6 +142,16 @@ impl Scalar {
         if let Node::Index(index) = self.node() { Some(index) } else { None }
     }
 
+    /// The index expression, if it is one or is the i32 that surely equals one. Exporters compute shapes in both types.
+    pub fn as_extent(&self) -> Option<&Expr> {
+        match (self.node(), self.dtype()) {
+            (Node::Cast(inner), DType::I32) => inner.as_index().filter(|index| {
+                [index.range().low, index.range().high].into_iter().all(|bound| i32::try_from(bound).is_ok())
+            }),
+            _ => self.as_index(),
+        }
+    }
+
     /// The read, if it is one.
     pub fn as_read(&self) -> Option<&Read> {
         if let Node::Read(read) = self.node() { Some(read) } else { None }

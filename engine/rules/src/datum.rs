@@ -61,7 +61,7 @@ impl Datum {
         match element.as_number() {
             Some(number) if number.dtype().is_float() => Datum::float(number.to_f64()),
             Some(number) if number.dtype().is_integer() => Datum::Index((number.to_i128() as i64).into()),
-            _ => element.clone().into(),
+            _ => element.as_extent().map_or_else(|| element.clone().into(), |extent| extent.clone().into()),
         }
     }
 

@@ -91,7 +91,7 @@ impl Session<'_> {
         let mut symbols = Vec::new();
         for value in operands.iter().flat_map(|operand| operand.tensors().unwrap_or_default()) {
             let known = self.graph.contents(*self.staging.revealed.entries.get(&value).unwrap_or(&value));
-            let elements = known.into_iter().flat_map(|contents| contents.iter().filter_map(Scalar::as_index));
+            let elements = known.into_iter().flat_map(|contents| contents.iter().filter_map(Scalar::as_extent));
             self.graph.ty(value).shape.iter().chain(elements).for_each(|expr| expr.collect_symbols(&mut symbols));
         }
         if !surely || !self.guards.is_empty() {
@@ -238,10 +238,12 @@ impl Session<'_> {
         self.graph.contents(value).is_some() || (is_small && !ty.dtype.is_float())
     }
 
-    /// Only an i64 can hold a symbol.
+    /// Only i64 and i32 can hold a symbol.
     fn reveal(&mut self, value: Value) -> Outcome<Option<Value>> {
         match self.with_contents(value) {
-            None if self.graph.ty(value).dtype == DType::I64 => self.measure_elements(value).map(Some),
+            None if matches!(self.graph.ty(value).dtype, DType::I64 | DType::I32) => {
+                self.measure_elements(value).map(Some)
+            }
             known => Ok(known),
         }
     }
@@ -262,7 +264,8 @@ impl Session<'_> {
     }
 
     fn measure_elements(&mut self, value: Value) -> Outcome<Value> {
-        let ty = Type { dtype: DType::I64, ..self.graph.ty(value).clone() };
+        let mut ty = self.graph.ty(value).clone();
+        ty.dtype = if ty.dtype == DType::I32 { DType::I32 } else { DType::I64 };
         let flat = self.graph.reshape(value, &[ty.count()])?;
         let mut measure = |position: i64| {
             let element = self.graph.read(flat, vec![Expr::from(position).into()], None)?.cast(DType::I64)?;
@@ -276,7 +279,9 @@ impl Session<'_> {
                 }
             })
         };
-        let elements = (0..ty.count().constant_part()).map(&mut measure).collect::<Outcome<_>>()?;
+        let elements = (0..ty.count().constant_part())
+            .map(|position| Ok(measure(position)?.cast(ty.dtype)?))
+            .collect::<Outcome<_>>()?;
         let known = self.graph.literal(ty, elements)?;
         self.staging.revealed.insert(value, known);
         Ok(known)

@@ -50,8 +50,9 @@ impl Plan {
             }
         }
         let literal = |(buffer, contents): &(usize, tenon_ir::Contents)| {
-            let element = |it: &tenon_ir::Scalar| {
-                bindings.evaluate(it.as_index().expect("only i64 can be symbolic")).map(Number::from)
+            let element = |it: &tenon_ir::Scalar| match it.as_extent() {
+                Some(extent) => bindings.evaluate(extent).map(Number::from),
+                None => Ok(it.as_number().expect("an element of a literal is a number or an extent")),
             };
             let ty = &routine.buffers[*buffer].ty;
             Tensor::from_numbers(
