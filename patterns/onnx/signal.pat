@@ -21,7 +21,10 @@ op onnx.DFT(x: _[.., parts], length?, axis?; inverse = 0, onesided = 0) since 20
 op onnx.DFT(x, length?; axis = 1, inverse = 0, onesided = 0) since 17 =
   onnx.DFT(x, length, as_operand([axis]); inverse, onesided)
 
-op onnx.STFT(x: _[batch, length, parts], step, window?, frame_length?; onesided = 1) since 17 = {
+# Exporters also write a real signal without its last axis.
+op onnx.STFT(signal: _[batch, length, ..], step, window?, frame_length?; onesided = 1) since 17 = {
+  let parts = prod(drop(shape(signal), 2));
+  let x = reshape(signal, [batch, length, parts]);
   let [[hop], [n]] = [elements(step), elements(frame_length) ?? (if window == none then [length] else shape(window))];
   require window == none or shape(window) == [n], ["the window ", window, " does not fit frames of ", n];
   through_floats(x, wide -> {

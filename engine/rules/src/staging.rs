@@ -16,6 +16,9 @@ use tenon_ir::{
 use crate::stop::{Outcome, Stop};
 use crate::{Datum, Session};
 
+/// A value that is made of more numbers from data than this, and than it has elements, is measured itself.
+const MAX_SOURCES: usize = 4;
+
 /// What a program is compiled for, beyond the types of its inputs.
 #[derive(Debug, Clone, Default)]
 pub struct Assumptions {
@@ -147,6 +150,7 @@ impl Session<'_> {
                 && !self.staging.revealed.entries.contains_key(&it)
                 && self.graph.operands(it).iter().chain([&it]).all(|&it| self.is_shape_like(it))
         };
+        let mark = self.mark();
         for op in self.graph.postorder(&[value], |it| Some(it).filter(|&it| is_arithmetic(it))) {
             let (operands, results) = (self.graph.op(op).operands.clone(), self.graph.op(op).results.clone());
             let known: Vec<Option<Value>> = operands.iter().map(|&it| self.reveal(it)).collect::<Outcome<_>>()?;
@@ -157,7 +161,14 @@ impl Session<'_> {
                 }
             }
         }
-        self.with_contents(value).map_or_else(|| self.measure_elements(value), Ok)
+        let (measures, count) =
+            (self.staging.anchors.len() - mark.anchors, self.graph.ty(value).count().constant_part());
+        match self.with_contents(value) {
+            Some(known) if measures <= MAX_SOURCES.max(count as usize) => return Ok(known),
+            _ if measures > 0 => self.retreat(mark),
+            _ => {}
+        }
+        self.measure_elements(value)
     }
 
     /// A symbol for the node being typed, or the constant that it is assumed to be.
