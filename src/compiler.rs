@@ -2,6 +2,7 @@
 
 use std::borrow::Cow::Borrowed;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
@@ -34,6 +35,7 @@ pub struct Compiler {
     pub(crate) pipeline: Pipeline,
     pub(crate) target: Target,
     pub(crate) isa: Isa,
+    pub(crate) threads: usize,
 }
 
 impl Source {
@@ -91,7 +93,8 @@ impl Compiler {
                 crate::instruction_sets().join(", ")
             )
         };
-        Ok(Compiler { pipeline, target, isa })
+        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
+        Ok(Compiler { pipeline, target, isa, threads })
     }
 
     /// Whether an operator is defined at a version of its operator set.
@@ -126,6 +129,17 @@ impl Compiler {
     /// The names of the rules that fired in a step, and how often each did.
     pub fn firings<'a>(&'a self, report: &'a StepReport) -> impl Iterator<Item = (&'a str, usize)> {
         report.firings.iter().map(|(&rule, &count)| (self.pipeline.library().rule_name(rule), count))
+    }
+
+    /// How long it takes to generate an optimised program's code.
+    pub fn time_code_generation(&self, program: &Program) -> Result<Duration> {
+        let (cpu, start) = (tenon_cpu::Cpu::new(self.isa, self.threads), Instant::now());
+        Ok(cpu.generate_code(program).map(|()| start.elapsed())?)
+    }
+
+    /// Every operator that a model can use: its name, the opsets at which its definitions start, and its file.
+    pub fn operators(&self) -> Vec<(&str, Vec<u32>, &str)> {
+        self.pipeline.library().versioned_operators()
     }
 
     /// The Cranelift IR of an optimised program's kernels.

@@ -58,8 +58,8 @@ impl Model {
     /// Compiles a model.
     pub fn new(source: Source, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options)?;
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, threads));
+
+        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, compiler.threads));
         let source = source.fetching(&options.fetch)?;
         let program = match compiler.import(&source) {
             Err(Error::Onnx(tenon_onnx::Error::Needs(..))) => None,

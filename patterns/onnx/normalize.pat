@@ -94,6 +94,7 @@ op onnx.LpNormalization(x; axis = -1, p = 2) since 1 = through_floats(x, y -> {
 
 op onnx.LRN(x: _[batch, channels, ..space]; alpha = 1e-4, beta = 0.75, bias = 1.0, size) since 1 =
   through_floats(x, y -> tensor [n < batch, c < channels, ..i < space] {
+    require size > 0 and is_modest_window([size], [channels]), ["a window of ", size, " channels does not fit ", x];
     let squares = sum [k < size] { let e = y[n, c + k - (size - 1) // 2, ..i] ?? 0; e * e };
     y[n, c, ..i] / pow(bias + alpha / size * squares, beta)
   })

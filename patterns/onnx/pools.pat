@@ -64,10 +64,12 @@ op onnx.LpPool(
 op onnx.GlobalLpPool(x; p = 2) since 2 = onnx.LpPool(x; kernel_shape = drop(shape(x), 2), p)
 
 # Rounding up adds a window that runs past the padding, but never one that starts beyond the image.
-fn pool_counts(space, window, strides, dilations, before, after, ceil_mode) =
-  if ceil_mode == 0 then window_counts(padded_space(space, before, after), window, strides, dilations)
-  else {
-    let further = [n + stride - 1 for [n, stride] in zip(after, strides)];
-    let counts = window_counts(padded_space(space, before, further), window, strides, dilations);
-    [min(counts[a], ceil_div(n + before[a], strides[a])) for [a, n] in enumerate(space)]
-  }
+fn pool_counts(space, window, strides, dilations, before, after, ceil_mode) = {
+  require is_modest_window(window, space), ["a window of ", window, " is too large for ", space];
+  let further = if ceil_mode == 0 then after else [n + stride - 1 for [n, stride] in zip(after, strides)];
+  let counts = window_counts(padded_space(space, before, further), window, strides, dilations);
+  if ceil_mode == 0 then counts else [min(counts[a], ceil_div(n + before[a], strides[a])) for [a, n] in enumerate(space)]
+}
+
+# Padding lets a window be larger than its image, but then nothing else would bound the work.
+fn is_modest_window(window, space) = all(size - n <= 1024 for [size, n] in zip(window, space) if not known(size <= 1024))

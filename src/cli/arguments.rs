@@ -19,6 +19,8 @@ pub enum Command {
     Opt(Opt),
     /// List an ONNX model's inputs, outputs and operators
     Inspect(Inspect),
+    /// List the operators that models can use, as Markdown
+    Operators(Common),
     /// Run golden files
     Test(Test),
 }

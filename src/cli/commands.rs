@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tenon::golden::{self, Verdict};
 use tenon::{Compiler, Model, Options, RunOptions, Source, Tensor, arrays};
 
-use crate::arguments::{Bench, Emit, Inputs, Inspect, Opt, Run, Test};
+use crate::arguments::{Bench, Common, Emit, Inputs, Inspect, Opt, Run, Test};
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
@@ -70,6 +70,11 @@ pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
             let rules: Vec<String> = compiler.firings(report).map(|(rule, count)| format!("{rule} {count}")).collect();
             line(&report.name, report.time, rules.join(", "));
         }
+        if arguments.stop_after.is_none()
+            && let Ok(time) = compiler.time_code_generation(&program)
+        {
+            line("(generate code)", time, String::new());
+        }
     }
     match (arguments.emit, &arguments.output) {
         (Emit::Ir, Some(path)) => tenon::save_program(path, &program)?,
@@ -99,6 +104,19 @@ pub fn inspect(arguments: &Inspect, out: &mut impl Write) -> Outcome {
     for ((operator, version), count) in model.operator_counts() {
         let remark = if compiler.defines(operator, version) { "" } else { "  UNSUPPORTED" };
         writeln!(out, "{count:6} {operator} (opset {version}){remark}")?;
+    }
+    Ok(())
+}
+
+pub fn operators(arguments: &Common, out: &mut impl Write) -> Outcome {
+    writeln!(
+        out,
+        "# Operators\n\nThis is the output of `tenon operators`. A definition holds from its opset until the next one listed.\n"
+    )?;
+    writeln!(out, "| Operator | From opsets | Defined in |\n|---|---|---|")?;
+    for (name, versions, file) in Compiler::new(&arguments.options()?)?.operators() {
+        let versions: Vec<String> = versions.iter().map(u32::to_string).collect();
+        writeln!(out, "| `{name}` | {} | `{file}` |", versions.join(", "))?;
     }
     Ok(())
 }

@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => commands::bench(&arguments, start, out),
         Command::Opt(arguments) => commands::opt(&arguments, out),
         Command::Inspect(arguments) => commands::inspect(&arguments, out),
+        Command::Operators(arguments) => commands::operators(&arguments, out),
         Command::Test(arguments) => commands::test(&arguments, out),
     };
     match outcome {

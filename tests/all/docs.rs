@@ -40,6 +40,13 @@ fn the_reference_describes_every_builtin() {
     }
 }
 
+#[test]
+fn the_list_of_operators_is_current() {
+    let (listed, actual) =
+        (std::fs::read_to_string("docs/operators.md").unwrap(), Folder::new().tenon("operators").succeeds());
+    assert!(listed == actual, "run: tenon operators > docs/operators.md");
+}
+
 fn check_file(folder: &Folder, name: &str, body: &str) -> Result<(), String> {
     if let Ok(actual) = std::fs::read_to_string(name) {
         return if actual.contains(body) { Ok(()) } else { Err(format!("this is not part of {name}")) };

@@ -2,8 +2,10 @@
 
 mod chains;
 mod command_line;
+mod control;
 mod docs;
 mod extending;
+mod fuzz;
 mod golden;
 mod language;
 mod minilm;

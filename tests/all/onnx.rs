@@ -2,12 +2,8 @@
 
 use tenon::{Model, Options, Tensor};
 
-use crate::onnx_builder::Graph;
+use crate::onnx_builder::{Graph, Message, load};
 use crate::support::{Folder, assert_close, assert_error, both_targets, floats, noise, run};
-
-fn load(bytes: Vec<u8>, options: &Options) -> tenon::Result<Model> {
-    Model::load(Folder::new().write("model.onnx", bytes), options)
-}
 
 #[test]
 fn one_compilation_serves_every_shape() {
@@ -53,7 +49,7 @@ fn an_attention_mask_of_unknown_shape_broadcasts_or_is_refused() {
 }
 
 #[test]
-fn an_input_that_decides_a_shape_gets_a_variant_for_each_value() {
+fn one_compilation_serves_an_input_that_is_a_shape() {
     let graph = |length| {
         Graph::default()
             .input("x", &["n"])
@@ -66,11 +62,49 @@ fn an_input_that_decides_a_shape_gets_a_variant_for_each_value() {
         let (model, x) = (load(graph("2"), &options).unwrap(), noise("x", &[6]));
         for shape in [[2, 3], [3, 2], [2, 3]] {
             let y =
-                model.run(&[&x, &Tensor::from_slice(&[2], &shape.map(|n| -(n as i64))).unwrap()]).unwrap().remove(0);
+                model.run(&[&x, &Tensor::from_slice(&[2], &shape.map(|n| n as i64)).unwrap()]).unwrap().remove(0);
             assert_eq!((y.shape(), y.data()), (&shape[..], x.data()));
         }
-        assert_eq!(model.compilations(), 2);
+        assert_eq!(model.compilations(), 1);
         assert_error(load(graph("100"), &options), "decides a shape");
+    }
+}
+
+#[test]
+fn an_input_that_gives_axes_gets_a_variant_for_each_value() {
+    let graph = Graph::default().input("x", &["m", "n"]).typed_input("axes", 7, &["1"]).node("y ReduceSum x axes");
+    let model = load(graph.model(13), &Options::default()).unwrap();
+    let reduce = |shape: [usize; 2], axis: i64| {
+        model.run(&[&noise("x", &shape), &Tensor::from_slice(&[1], &[axis]).unwrap()]).unwrap()[0].shape().to_vec()
+    };
+    assert_eq!([reduce([2, 3], 0), reduce([2, 3], -1)], [[1, 3], [2, 1]]);
+    let compilations = model.compilations();
+    assert_eq!([reduce([4, 5], 0), reduce([6, 7], -1)], [[1, 5], [6, 1]]);
+    assert_eq!(model.compilations(), compilations);
+}
+
+#[test]
+fn an_inner_value_can_be_fetched_even_if_what_follows_is_unsupported() {
+    let graph = || Graph::default().input("x", &["1"]).node("inner Neg x").node("y Twist inner").model(13);
+    let fetching = |name: &str| load(graph(), &Options { fetch: vec![name.into()], ..Options::default() });
+    assert_eq!(fetching("inner").unwrap().run(&[&floats(&[1], &[2.0])]).unwrap(), [floats(&[1], &[-2.0])]);
+    assert_error(fetching("iner"), "no value `iner`; did you mean `inner`?");
+}
+
+#[test]
+fn a_function_that_calls_itself_or_explodes_is_refused() {
+    let function = |name: &str, callee: &str| {
+        let call = |input: &str, output: &str| Message::default().bytes(1, input).bytes(2, output).bytes(4, callee);
+        let function = Message::default().bytes(1, name).bytes(4, "a").bytes(5, "c");
+        Message::default().bytes(25, function.bytes(7, call("a", "b")).bytes(7, call("b", "c"))).0
+    };
+    let doubling =
+        (0..40).map(|n| function(&format!("F{n}"), &if n < 39 { format!("F{}", n + 1) } else { "Neg".into() }));
+    for (functions, cause) in
+        [(function("F0", "F0"), "nested more than 64"), (doubling.flatten().collect(), "more than 250000 nodes")]
+    {
+        let model = [Graph::default().input("x", &["1"]).node("y F0 x").model(13), functions].concat();
+        assert_error(load(model, &Options::default()), cause);
     }
 }
 
@@ -162,6 +196,7 @@ fn a_bad_file_is_refused_with_the_cause() {
         (nodes(&["a Twist x", "y Mangle a"]), "onnx.Mangle (opset 13), onnx.Twist (opset 13)"),
         (nodes(&["y MatMul x x"]), "node `y` (onnx.MatMul): the operand `b` is f32[2, 3]"),
         (nodes(&["y Softmax x axes=1"]), "did you mean `axis`?"),
+        (nodes(&["y LRN x size=2000000000"]), "does not fit"),
         (nodes(&["y Transpose x perm=0,0"]), "not a permutation"),
     ];
     for (bytes, cause) in cases {

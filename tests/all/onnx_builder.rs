@@ -1,7 +1,13 @@
 //! Writes ONNX files field by field, apart from the reader that they test.
 
 use prost::encoding::{WireType, encode_key, encode_varint};
-use tenon::Tensor;
+use tenon::{Model, Options, Tensor};
+
+use crate::support::Folder;
+
+pub fn load(bytes: Vec<u8>, options: &Options) -> tenon::Result<Model> {
+    Model::load(Folder::new().write("model.onnx", bytes), options)
+}
 
 /// A protobuf message.
 #[derive(Clone, Default)]
@@ -64,6 +70,11 @@ impl Graph {
 
     /// A node, from `OUTPUT OPERATOR INPUT.. NAME=INTEGER.. NAME=INTEGER,INTEGER,..`.
     pub fn node(self, text: &str) -> Graph {
+        self.node_with(text, [])
+    }
+
+    /// The same, with subgraphs among its attributes.
+    pub fn node_with<const N: usize>(self, text: &str, subgraphs: [(&str, Graph); N]) -> Graph {
         let words: Vec<&str> = text.split(' ').collect();
         let part = |node: Message, word: &&str| match word.split_once('=') {
             None => node.bytes(1, word),
@@ -76,11 +87,18 @@ impl Graph {
                 )
             }
         };
-        Graph(self.0.bytes(1, words[2..].iter().fold(Message::default().bytes(2, words[0]).bytes(4, words[1]), part)))
+        let node = words[2..].iter().fold(Message::default().bytes(2, words[0]).bytes(4, words[1]), part);
+        let subgraph = |node: Message, (name, graph): (&str, Graph)| {
+            node.bytes(5, Message::default().bytes(1, name).integer(20, 5).bytes(6, graph.finish()))
+        };
+        Graph(self.0.bytes(1, subgraphs.into_iter().fold(node, subgraph)))
+    }
+
+    fn finish(self) -> Message {
+        self.0.bytes(12, Message::default().bytes(1, "y"))
     }
 
     pub fn model(self, opset: i64) -> Vec<u8> {
-        let graph = self.0.bytes(12, Message::default().bytes(1, "y"));
-        Message::default().integer(1, 8).bytes(7, graph).bytes(8, Message::default().integer(2, opset)).0
+        Message::default().integer(1, 8).bytes(7, self.finish()).bytes(8, Message::default().integer(2, opset)).0
     }
 }

@@ -13,6 +13,8 @@ fn faults_at_run_time_are_errors_on_both_targets() {
         ("tensor [i < $n] %x[i - 1] with vectorize(4)", "out of range"),
         ("tensor [i < $n] %x[2 * i] with vectorize(4)", "out of range"),
         ("tensor [] sum [i < $n + 8] %x[i] with vectorize_reductions(4)", "out of range"),
+        ("scatter_slices(%x, reshape(%ids, [2, 1]), f32(%ids))", "out of range"),
+        ("scatter_slices(tensor [i < 0] 0.0, reshape(%ids, [2, 1]), f32(%ids))", "out of range"),
         ("%ids / %ids", "division by zero"),
         ("tensor [i < $n - 41] 1.0", "negative extent"),
         ("tensor [i < $n * 1 GiB, j < 1 GiB] %x[0]", "too large"),

@@ -121,6 +121,9 @@ pub struct Decoder<'a> {
 
 impl Decoder<'_> {
     pub fn graph(&mut self, proto: proto::Graph, inputs: Vec<String>) -> Result<Body, Error> {
+        if let Some(sparse) = proto.sparse_initializer.iter().find_map(|it| it.values.as_ref()) {
+            return Err(Error::Unsupported(format!("`{}` is a sparse tensor, which is not supported", sparse.name)));
+        }
         let weight = |it: &proto::Tensor| Ok((it.name.as_str().into(), self.external.tensor(it)?));
         let weights = proto.initializer.iter().map(weight).collect::<Result<_, Error>>()?;
         let outputs = proto.output.into_iter().map(|output| output.name).collect();

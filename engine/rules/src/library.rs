@@ -116,6 +116,16 @@ impl Library {
         self.operator_names.keys().map(|name| &**name).filter(|name| !name.contains('\''))
     }
 
+    /// Every operator that has a domain, by name: the versions at which its definitions start, and the newest's file.
+    pub fn versioned_operators(&self) -> Vec<(&str, Vec<u32>, &str)> {
+        let file = |id: usize| self.sources[self.operators[id].file].name.as_str();
+        let foreign = self.versions.iter().filter(|(name, _)| name.contains('.'));
+        let mut all: Vec<_> =
+            foreign.map(|(name, it)| (&**name, it.iter().rev().map(|it| it.0).collect(), file(it[0].1))).collect();
+        all.sort();
+        all
+    }
+
     /// Every rule in the order written, with its name and the position of its file among those loaded.
     pub fn rules(&self) -> impl DoubleEndedIterator<Item = (RuleId, &str, usize)> {
         self.rules.iter().enumerate().map(|(id, rule)| (RuleId(id), &*rule.name, rule.place.file))

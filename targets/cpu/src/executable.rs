@@ -69,6 +69,11 @@ impl Cpu {
         })
     }
 
+    /// Generates the code of a program and throws it away, so that this can be timed.
+    pub fn generate_code(&self, program: &Program) -> Result<()> {
+        Code::compile(lower(program, &Flow::new(program)?.1)?.0.kernels, &self.isa, &self.pool).map(drop)
+    }
+
     /// The Cranelift IR of every kernel of a program.
     pub fn listing(&self, program: &Program) -> Result<String> {
         Code::listing(&lower(program, &Flow::new(program)?.1)?.0.kernels, &self.isa)

@@ -44,7 +44,7 @@ impl Plan {
         let sizes = routine.buffers.iter().map(|buffer| size(&buffer.ty)).collect::<Result<Vec<_>>>()?;
         let (offsets, buffer_bytes) = place_buffers(routine, &sizes);
         let mut kernels = FxHashMap::default();
-        for launch in routine.launches.iter().filter(|launch| sizes[launch.result] > 0) {
+        for launch in routine.launches.iter().filter(|launch| launch.is_needed(&sizes)) {
             if let std::collections::hash_map::Entry::Vacant(entry) = kernels.entry(launch.kernel) {
                 entry.insert(KernelPlan::new(&compiled[launch.kernel], &bindings)?);
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Contents, Graph, OpData, OpKind, Region, Result, Segment, Tensor, Type, bail};
+use tenon_ir::{Contents, Graph, OpData, OpKind, Primitive, Region, Result, Segment, Tensor, Type, bail};
 
 use crate::kernel::Kernel;
 
@@ -41,6 +41,8 @@ pub struct Launch {
     pub kernel: usize,
     pub operands: Vec<Place>,
     pub result: usize,
+    /// Whether it runs even if its result is empty, as a scatter does to check its indices.
+    pub always: bool,
     pub origin: Option<Arc<str>>,
 }
 
@@ -131,7 +133,11 @@ impl Lowering {
                     self.kernels.push(kernel.clone());
                     self.kernels.len() - 1
                 });
-                routine.launch(kernel, operands, ty, origin.cloned())
+                let always = matches!(op.kind, OpKind::Primitive(Primitive::Scatter(_)));
+                routine.launch(
+                    Launch { kernel, operands, result: routine.buffers.len(), always, origin: origin.cloned() },
+                    ty,
+                )
             }
             OpKind::Dispatch(body) => return self.segment(routine, body, &Segment::whole(body), operands, origin),
             OpKind::Global(body) => {
@@ -155,17 +161,23 @@ impl Lowering {
     }
 }
 
+impl Launch {
+    /// Whether it must run, given the size of each buffer.
+    pub fn is_needed(&self, sizes: &[usize]) -> bool {
+        self.always || sizes[self.result] > 0
+    }
+}
+
 impl Routine {
-    fn launch(&mut self, kernel: usize, operands: Vec<Place>, ty: &Type, origin: Option<Arc<str>>) -> Place {
+    fn launch(&mut self, launch: Launch, ty: &Type) -> Place {
         let now = self.launches.len();
-        for operand in &operands {
+        for operand in &launch.operands {
             if let Place::Buffer(buffer) = operand {
                 self.buffers[*buffer].lifetime.end = now + 1;
             }
         }
-        let result = self.add_buffer(ty, now);
-        self.launches.push(Launch { kernel, operands, result, origin });
-        Place::Buffer(result)
+        self.launches.push(launch);
+        Place::Buffer(self.add_buffer(ty, now))
     }
 
     fn add_buffer(&mut self, ty: &Type, first: usize) -> usize {

@@ -82,7 +82,7 @@ impl Runner<'_> {
             }
             Place::Buffer(buffer) => Err(buffer),
         };
-        for launch in self.routine.launches.iter().filter(|launch| plan.sizes[launch.result] > 0) {
+        for launch in self.routine.launches.iter().filter(|launch| launch.is_needed(&plan.sizes)) {
             let places = launch.operands.iter().copied().chain([Place::Buffer(launch.result)]);
             let addresses: SmallVec<[_; 8]> = places
                 .map(|it| given(it).map_or_else(|buffer| buffers[buffer].cast_const(), |data| data.as_ptr()))

@@ -1,6 +1,6 @@
 //! Scans, scatters and sorts.
 
-use tenon_ir::{Number, Primitive, Result, Tensor, bail};
+use tenon_ir::{Number, Primitive, Result, Tensor, ensure};
 
 /// The elements of a primitive's result, which has this shape.
 pub fn evaluate(primitive: &Primitive, operands: &[Tensor], shape: &[usize]) -> Result<Vec<Number>> {
@@ -12,11 +12,10 @@ pub fn evaluate(primitive: &Primitive, operands: &[Tensor], shape: &[usize]) -> 
             }
         }
         Primitive::Scatter(combiner) => {
+            let is_inside = |row: Number| (0..shape[0] as i128).contains(&row.to_i128());
+            ensure!(operands[1].numbers().all(is_inside), "the index of an update is out of range");
             for (position, update) in operands[2].numbers().enumerate() {
                 let row = operands[1].get(position / shape[1]).to_i128();
-                if !(0..shape[0] as i128).contains(&row) {
-                    bail!("the index of an update is out of range");
-                }
                 let element = &mut elements[row as usize * shape[1] + position % shape[1]];
                 *element = combiner.map_or(Ok(update), |combiner| combiner.evaluate(&[*element, update]))?;
             }

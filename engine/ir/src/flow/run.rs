@@ -8,7 +8,7 @@ use super::{Flow, Site, Step};
 use crate::{Action, Bindings, Error, Symbol, Tensor, Type, bail, ensure};
 
 /// How many trips all the loops of one run may make, so that an endless one ends.
-const MAX_TRIPS: u64 = 1 << 25;
+const MAX_TRIPS: u64 = 1 << 24;
 
 /// Why a run ended early.
 #[derive(Debug)]
