@@ -31,7 +31,7 @@ fn tiling(root, members) = {
   let shared = without(all_axes(root), [axis for x in kept for axis in missing_axes(x, root)]);
   let products = [x for x in kept if is_product(x)];
   let span = max([1, ..[row_span(x, root, shared) for x in kept]]);
-  if products is [] then spread(root, shared, max(1, tile_elements // span))
+  if products is [] then tile_sizes_for(root, shared, max(1, tile_elements // span))
   else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
 }
 
@@ -46,7 +46,7 @@ fn product_tiling(root, shared, products, rows) = {
   let batch = [
     axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)
   ];
-  let row_loops = spread(root, without(shared, [..batch, ..columns]), rows);
+  let row_loops = tile_sizes_for(root, without(shared, [..batch, ..columns]), rows);
   let column_loops = [[axis, tile_columns] for axis in columns];
   let weights = sum([bytes(source(product(x)[1])) for x in products]);
   let inner =
@@ -55,7 +55,7 @@ fn product_tiling(root, shared, products, rows) = {
 }
 
 # Tile sizes for some axes that together hold about `budget` positions, filling the innermost first.
-fn spread(v, axes, budget) = match axes {
+fn tile_sizes_for(v, axes, budget) = match axes {
   [] => [],
   [..outer, axis] => {
     let n = shape(v)[axis];
@@ -67,6 +67,6 @@ fn spread(v, axes, budget) = match axes {
       else budget;
     # A budget that is symbolic already is not divided again, which keeps the extents of tiles simple.
     let rest = if outer is [] or not is_static(budget) then 1 else max(1, budget // max(1, n));
-    [..spread(v, outer, rest), [axis, max(1, size)]]
+    [..tile_sizes_for(v, outer, rest), [axis, max(1, size)]]
   },
 }

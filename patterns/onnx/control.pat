@@ -5,7 +5,7 @@ fn call_subgraph(graph, inputs) = graph(inputs)
 
 op onnx.If(condition; then_branch, else_branch) since 1 = choose(condition, then_branch, else_branch)
 
-# A loop is unrolled if it cannot be typed as one: if it carries a sequence, say, or its axes depend on the trip.
+# A loop is unrolled if it cannot be typed as one: if it reads a sequence that it builds, say.
 op onnx.Loop(limit?, condition?, ..first; body) since 1 = {
   let most = if limit == none then highest(i64) else reshape(limit, []);
   let start = if condition == none then true else reshape(condition, []);
@@ -13,13 +13,24 @@ op onnx.Loop(limit?, condition?, ..first; body) since 1 = {
   let step = given -> match call_subgraph(body, [given[0], literal(bool, [], [true]), ..drop(given, 1)]) {
     [more, ..others] => [if condition == none then true else reshape(more, []), ..others],
   };
-  iterate(most, start, first, step) ?? unrolled(step, most, 0, start, first, [])
+  iterate_appending(most, start, first, step) ?? unrolled(step, most, 0, start, first, [])
+}
+
+# Like `iterate`, but a state may be a sequence to which each trip appends one item. Those items are stacked instead.
+fn iterate_appending(most, start, first, step) = {
+  let growing = [k for [k, state] in enumerate(first) if sort_of(state) == "list"];
+  let [plain, n] = [without(range(len(first)), growing), len(first)];
+  let results = iterate(most, start, pick(first, plain), given -> {
+    let [more, ..others] = step([given[0], ..interleave(growing, repeat([[]], len(growing)), drop(given, 1))]);
+    [more, ..pick(others, plain), ..[match others[k] { [[], item] => item } for k in growing], ..drop(others, n)]
+  });
+  let sequences = [[..first[k], [results[len(plain) + place]]] for [place, k] in enumerate(growing)];
+  [..interleave(growing, sequences, take(results, len(plain))), ..drop(results, n)]
 }
 
 fn unrolled(step, most, trip, goes_on, states, emitted) = {
   let value = x -> if sort_of(x) == "tensor" then elements(x)[0] else x;
-  require is_static(value(most)), "the number of trips of this loop must be a constant";
-  if trip < value(most) and value(goes_on) then {
+  if trip < required_constant(value(most)) and value(goes_on) then {
     let [more, ..others] = step([literal(i64, [], [trip]), ..states]);
     unrolled(step, most, trip + 1, more, take(others, len(states)), [..emitted, drop(others, len(states))])
   }

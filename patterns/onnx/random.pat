@@ -3,8 +3,8 @@
 
 # The output function of the SplitMix64 generator.
 fn scrambled(z) = {
-  let spread = pair -> bit_xor(pair[0], shift_right(pair[0], pair[1]));
-  spread([spread([spread([z, 30]) * u64(-4658895280553007687), 27]) * u64(-7723592293110705685), 31])
+  let fold = pair -> bit_xor(pair[0], shift_right(pair[0], pair[1]));
+  fold([fold([fold([z, 30]) * u64(-4658895280553007687), 27]) * u64(-7723592293110705685), 31])
 }
 
 # Numbers of f64 from 0 to just below 1, on so fine a grid as the type T can hold. A node's own seed replaces the model's.

@@ -89,10 +89,10 @@ op onnx.Slice(x; starts, ends, axes = none) since 1 =
 fn slice_run(n, start, end, step) = {
   require step != 0, "a step must not be zero";
   let [low, high] = if step > 0 then [0, n] else [-1, n - 1];
+  # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
+  let [start, end, step] = [if is_static(k) then clamp(k, -1024 GiB, 1024 GiB) else k for k in [start, end, step]];
   let from = clamp(from_end(start, n), 0, high);
   let distance = clamp(from_end(end, n), low, high) - from;
-  # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
-  let step = clamp(step, -1024 GiB, 1024 GiB);
   # One element at a position that varies is taken to exist, so that the size is a constant.
   let is_element = not is_static(start) and step is 1 and end - start is 1 and known(start >= 0) and assume(end <= n);
   if is_element then [start, 1, 1] else [from, step, max(0, -(-distance // step))]

@@ -61,8 +61,7 @@ fn one_compilation_serves_an_input_that_is_a_shape() {
     for options in both_targets() {
         let (model, x) = (load(graph("2"), &options).unwrap(), noise("x", &[6]));
         for shape in [[2, 3], [3, 2], [2, 3]] {
-            let y =
-                model.run(&[&x, &Tensor::from_slice(&[2], &shape.map(|n| n as i64)).unwrap()]).unwrap().remove(0);
+            let y = model.run(&[&x, &Tensor::from_slice(&[2], &shape.map(|n| n as i64)).unwrap()]).unwrap().remove(0);
             assert_eq!((y.shape(), y.data()), (&shape[..], x.data()));
         }
         assert_eq!(model.compilations(), 1);
@@ -106,6 +105,20 @@ fn a_function_that_calls_itself_or_explodes_is_refused() {
         let model = [Graph::default().input("x", &["1"]).node("y F0 x").model(13), functions].concat();
         assert_error(load(model, &Options::default()), cause);
     }
+}
+
+#[test]
+fn a_slice_to_the_least_integer_keeps_its_extent_symbolic() {
+    let list = |item: i64| format!("constant(i64, [1], [{item}])");
+    let flip = |x: &str| format!("onnx.Slice({x}, {}, {}, none, {})", list(-1), list(-i64::MAX), list(-1));
+    let program = format!(
+        "input \"x\" %x: f32[$n]\n%s = tensor [i < ($n + 3) // 5] %x[i]\n%y = {}\noutput \"y\" %y",
+        flip(&flip("%s"))
+    );
+    assert_eq!(
+        run(&program, &Options::default(), &[&floats(&[7], &[1.0, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0])]).unwrap(),
+        [floats(&[2], &[1.0, 2.0])]
+    );
 }
 
 #[test]

@@ -5,16 +5,22 @@ use crate::DType;
 /// The layout of a small float: a sign if there is room, an exponent, and a mantissa.
 #[derive(Clone, Copy)]
 pub struct Minifloat {
-    sign: u8,
-    mantissa_bits: i32,
-    bias: i32,
+    /// The sign's bit, or zero.
+    pub sign: u8,
+    /// How many bits the mantissa has.
+    pub mantissa_bits: i32,
+    /// The stored exponent of 1.
+    pub bias: i32,
     /// The code of the greatest finite value. Any code above it is infinity or NaN.
-    greatest: u8,
-    infinity: Option<u8>,
-    nan: Option<u8>,
+    pub greatest: u8,
+    /// The code of infinity.
+    pub infinity: Option<u8>,
+    /// The code of NaN.
+    pub nan: Option<u8>,
 }
 
 impl Minifloat {
+    /// The layout of a type, if it is a small float.
     pub fn of(dtype: DType) -> Option<Minifloat> {
         let (sign, mantissa_bits, bias, greatest, infinity, nan) = match dtype {
             DType::F4E2M1 => (0x08, 1, 1, 0x07, None, None),
@@ -31,12 +37,12 @@ impl Minifloat {
     }
 
     /// The least and greatest values.
-    pub fn limits(self) -> (f64, f64) {
+    pub(crate) fn limits(self) -> (f64, f64) {
         let top = self.infinity.unwrap_or(self.greatest);
         (self.decode(if self.sign == 0 { 0 } else { self.sign | top }), self.decode(top))
     }
 
-    pub fn decode(self, code: u8) -> f64 {
+    pub(crate) fn decode(self, code: u8) -> f64 {
         let unsigned = code & self.sign.wrapping_sub(1);
         let magnitude = match unsigned {
             _ if Some(unsigned) == self.infinity => f64::INFINITY,
@@ -47,7 +53,7 @@ impl Minifloat {
     }
 
     /// The nearest code; of two, the even one. What is too large becomes infinity, or else NaN, or else the greatest.
-    pub fn encode(self, value: f64) -> u8 {
+    pub(crate) fn encode(self, value: f64) -> u8 {
         if value.is_nan() || (self.sign == 0 && value < 0.0) {
             // With no NaN, this is minus zero, as in the libraries that these types come from.
             return self.nan.unwrap_or(self.sign);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::{Contents, Control, DType, Expr, Graph, Loop, Number, Primitive, Scalar, Tensor, Type};
+use crate::{Contents, Control, DType, Expr, Graph, Loop, Number, Primitive, Scalar, Spread, Tensor, Type};
 
 /// What an op does.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -94,6 +94,8 @@ pub enum Schedule {
     VectorizeReductions(u32),
     /// By the target's microkernel of this name, with these settings.
     Microkernel(Arc<str>, Vec<i64>),
+    /// By the threads of workgroups, in one of these ways. There is at least one.
+    Spread(Vec<Spread>),
 }
 
 /// A tensor computed one tile at a time. The tiles cover it exactly, and those at its far edges may be smaller.

@@ -257,6 +257,7 @@ fn schedule(schedule: &Schedule) -> String {
         Schedule::Plain => String::new(),
         Schedule::Vectorize(unroll) => format!(" with vectorize({unroll})"),
         Schedule::VectorizeReductions(unroll) => format!(" with vectorize_reductions({unroll})"),
+        Schedule::Spread(ways) => format!(" with spread({})", list(ways)),
         Schedule::Microkernel(name, settings) => format!(" with microkernel({}, {})", quoted(name), list(settings)),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{Atom, Error, Expr, Graph, Result, Symbol, Tensor, Type, Value, ensure};
+use crate::{Atom, Error, Expr, Graph, Range, Result, Shaped, Symbol, Type, Value, ensure};
 
 /// A graph with its interface.
 #[derive(Debug, Clone, Default)]
@@ -95,7 +95,7 @@ impl Program {
     }
 
     /// Binds the symbols to the shapes of some inputs, and checks the guards that this decides.
-    pub fn bind(&self, inputs: &[&Tensor]) -> Result<Bindings> {
+    pub fn bind(&self, inputs: &[&impl Shaped]) -> Result<Bindings> {
         ensure!(
             inputs.len() == self.input_names.len(),
             "there must be {} inputs, not {}",
@@ -163,18 +163,14 @@ impl Bindings {
     /// Binds the symbols of some named input types to the shapes of actual tensors, or says which does not fit.
     pub fn of_inputs<'a>(
         declared: impl IntoIterator<Item = (&'a str, &'a Type)>,
-        inputs: &[&Tensor],
+        inputs: &[&impl Shaped],
     ) -> Result<Bindings> {
         let mut bindings = Bindings::default();
         for ((name, ty), tensor) in declared.into_iter().zip(inputs) {
-            let found = || tensor.ty();
-            ensure!(
-                ty.dtype == tensor.dtype(),
-                "input `{name}` must be {ty}, but its element type is {}",
-                tensor.dtype()
-            );
-            ensure!(ty.rank() == tensor.shape().len(), "input `{name}` must be {ty}, but {} has another rank", found());
-            for (extent, &actual) in ty.shape.iter().zip(tensor.shape()) {
+            let ((dtype, shape), found) = (tensor.form(), || tensor.ty());
+            ensure!(ty.dtype == dtype, "input `{name}` must be {ty}, but its element type is {dtype}");
+            ensure!(ty.rank() == shape.len(), "input `{name}` must be {ty}, but {} has another rank", found());
+            for (extent, &actual) in ty.shape.iter().zip(shape) {
                 let actual = actual as i64;
                 if let Some(symbol) = extent.as_symbol()
                     && bindings.get(&symbol.name).is_none()
@@ -230,6 +226,16 @@ impl Bindings {
     /// The value of an expression of symbols.
     pub fn evaluate(&self, expr: &Expr) -> Result<i64> {
         expr.evaluate(&|atom| self.lookup(atom)).ok_or_else(|| Error(format!("the extent `{expr}` is too large")))
+    }
+
+    /// The bounds of an expression over all positions of its loops.
+    pub fn range(&self, expr: &Expr) -> Range {
+        expr.substitute(&|atom| self.lookup(atom).map(Expr::from)).range()
+    }
+
+    /// The most that each extent of a type can be, in any tile.
+    pub fn largest_shape(&self, ty: &Type) -> Vec<usize> {
+        ty.shape.iter().map(|extent| self.range(extent).high.clamp(0, i64::MAX.into()) as usize).collect()
     }
 
     /// The shape that a type has in this run.

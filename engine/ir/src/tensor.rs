@@ -12,6 +12,23 @@ pub struct Tensor {
     data: Bytes,
 }
 
+/// A tensor, wherever its data is.
+pub trait Shaped: Clone + From<Tensor> {
+    /// The element type, and the extent of each axis.
+    fn form(&self) -> (DType, &[usize]);
+
+    /// The type in the IR.
+    fn ty(&self) -> Type {
+        Type::new(self.form().0, self.form().1.iter().map(|&extent| Expr::from(extent)))
+    }
+}
+
+impl Shaped for Tensor {
+    fn form(&self) -> (DType, &[usize]) {
+        (self.dtype, &self.shape)
+    }
+}
+
 /// A Rust type that is the stored form of an element type.
 pub trait Element: bytemuck::Pod {
     /// The matching element type.
@@ -42,6 +59,17 @@ impl Tensor {
         Tensor::from_bytes(dtype, shape, numbers.into_iter().flat_map(stored).collect())
     }
 
+    /// Copies the elements of some tensors, one after another.
+    pub fn joined(dtype: DType, shape: Vec<usize>, parts: &[Tensor]) -> Result<Tensor> {
+        let mut data = Vec::new();
+        ensure!(
+            data.try_reserve_exact(Tensor::byte_size(dtype, &shape)?).is_ok(),
+            "there is not enough memory for {dtype}{shape:?}"
+        );
+        parts.iter().for_each(|part| data.extend_from_slice(&part.data));
+        Tensor::from_bytes(dtype, shape, data.into())
+    }
+
     /// The bytes that a tensor of this type takes, or an error if it is over the limit of 1 TiB.
     pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
         // Empty axes count as one, so that no stride of an accepted tensor can overflow.
@@ -62,7 +90,7 @@ impl Tensor {
 
     /// The tensor's type in the IR.
     pub fn ty(&self) -> Type {
-        Type::new(self.dtype, self.shape.iter().map(|&extent| Expr::from(extent)))
+        Shaped::ty(self)
     }
 
     /// The stored bytes.

@@ -81,6 +81,14 @@ impl Pipeline {
         }
     }
 
+    /// The value in effect of one of the machine's parameters, if it is a number that is not negative.
+    pub fn machine_value(&self, name: &str) -> Option<usize> {
+        let (id, ..) =
+            self.library.parameters().find(|(_, known, file)| *known == name && Some(*file) == self.machine)?;
+        let Datum::Index(value) = self.session(|_, _, _, _| Ok(())).parameter(id).ok()? else { return None };
+        value.as_constant()?.try_into().ok()
+    }
+
     /// Starts a compilation.
     pub fn session(&self, microkernels: Microkernels) -> Session<'_> {
         Session::new(&self.library, &self.settings, microkernels)

@@ -158,6 +158,11 @@ impl Datum {
         self.list().unwrap_or(std::slice::from_ref(self)).iter().map(Datum::tensor).collect()
     }
 
+    /// Whether it is a list that holds only tensors and such lists.
+    pub(crate) fn is_sequence(&self) -> bool {
+        matches!(self, Datum::List(items) if items.iter().all(|item| matches!(item, Datum::Tensor(_)) || item.is_sequence()))
+    }
+
     /// What sort of value this is, as the builtin `sort_of` says it.
     pub fn sort(&self) -> &'static str {
         match self {

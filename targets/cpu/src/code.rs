@@ -10,11 +10,12 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module, ModuleReloc};
+use tenon_ir::routine::Kernel;
 use tenon_ir::{DType, Error, Expr, OpKind, Result, Schedule, Structured, Type};
 use tenon_microkernels::Isa;
 
 use crate::emit::{emit, signature};
-use crate::kernel::{Entry, Interface, Kernel};
+use crate::kernel::{Entry, Interface};
 use crate::pool::Pool;
 
 /// Compiled kernels. Dropping this frees their code.

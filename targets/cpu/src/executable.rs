@@ -4,13 +4,13 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Bindings, Constant, Flow, Halt, Program, Region, Result, Seed, Segment, Tensor};
+use tenon_ir::routine::{Initializer, Lowering, Routine};
+use tenon_ir::{Bindings, Constant, Flow, Halt, OnHost, Program, Region, Result, Seed, Segment, Tensor};
 use tenon_microkernels::Isa;
 
 use crate::code::{Code, warm_up};
 use crate::memory::{ALIGNMENT, Arena, Block};
 use crate::pool::Pool;
-use crate::routine::{Initializer, Lowering, Routine};
 use crate::run::{Runner, Workspace};
 
 const MAX_THREADS: usize = 1024;
@@ -54,7 +54,7 @@ impl Cpu {
     pub fn compile(&self, program: &Program, done_with: &dyn Fn(&Tensor)) -> Result<Executable> {
         let (flow, segments) = Flow::new(program)?;
         let (mut lowering, routines, initializers) = lower(program, &segments)?;
-        let code = Code::compile(std::mem::take(&mut lowering.kernels), &self.isa, &self.pool)?;
+        let code = Code::compile(lowering.take_kernels(), &self.isa, &self.pool)?;
         let _globals = self.initialize(&mut lowering, &initializers, &code, done_with)?;
         let interface = program.interface();
         Ok(Executable {
@@ -69,14 +69,21 @@ impl Cpu {
         })
     }
 
+    /// Runs the globals of routines that another target runs, and stores their results.
+    pub fn run_globals(&self, lowering: &mut Lowering, done_with: &dyn Fn(&Tensor)) -> Result<()> {
+        let initializers = lower_globals(lowering)?;
+        let code = Code::compile(lowering.take_kernels(), &self.isa, &self.pool)?;
+        self.initialize(lowering, &initializers, &code, done_with).map(drop)
+    }
+
     /// Generates the code of a program and throws it away, so that this can be timed.
     pub fn generate_code(&self, program: &Program) -> Result<()> {
-        Code::compile(lower(program, &Flow::new(program)?.1)?.0.kernels, &self.isa, &self.pool).map(drop)
+        Code::compile(lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.isa, &self.pool).map(drop)
     }
 
     /// The Cranelift IR of every kernel of a program.
     pub fn listing(&self, program: &Program) -> Result<String> {
-        Code::listing(&lower(program, &Flow::new(program)?.1)?.0.kernels, &self.isa)
+        Code::listing(&lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.isa)
     }
 
     fn initialize(
@@ -146,15 +153,21 @@ impl Cpu {
 
 /// A routine for each segment of a program, and for each distinct body of a global.
 fn lower(program: &Program, segments: &[Segment]) -> Result<(Lowering, Vec<Routine>, FxHashMap<Region, Routine>)> {
-    let (mut lowering, mut initializers) = (Lowering::default(), FxHashMap::default());
+    let mut lowering = Lowering::default();
     let routines = segments.iter().map(|segment| lowering.routine(&program.graph, segment)).collect::<Result<_>>()?;
+    let initializers = lower_globals(&mut lowering)?;
+    Ok((lowering, routines, initializers))
+}
+
+fn lower_globals(lowering: &mut Lowering) -> Result<FxHashMap<Region, Routine>> {
+    let mut initializers = FxHashMap::default();
     for body in lowering.initializers.iter().map(|it| it.body.clone()).collect::<Vec<_>>() {
         if let Entry::Vacant(new) = initializers.entry(body) {
             let routine = lowering.routine(new.key(), &Segment::whole(new.key()))?;
             new.insert(routine);
         }
     }
-    Ok((lowering, routines, initializers))
+    Ok(initializers)
 }
 
 impl Executable {
@@ -164,10 +177,11 @@ impl Executable {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
         let (kernels, stored, pool) = (&self.code.kernels, &self.stored, &*self.pool);
-        let outputs = self.flow.run(inputs, bindings, seed, &mut |number, inputs, bindings| {
+        let run = &mut |number: usize, inputs: &[&Tensor], bindings: &Bindings| {
             let runner = Runner { routine: &self.routines[number], number, kernels, stored, pool };
             runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap)
-        });
+        };
+        let outputs = self.flow.run(&mut OnHost(run), inputs, bindings, seed);
         idle().push(workspace);
         outputs
     }

@@ -1,17 +1,10 @@
-//! A kernel: one structured op, primitive or nest of tiles, as a function that is called once for each task.
+//! A kernel as a function that is called once for each task.
 
-use tenon_ir::{Expr, OpKind, Type};
+use tenon_ir::{Expr, Type};
 
 /// The function's arguments are the addresses of the operands and then of the result, the parameters, this thread's
 /// scratch memory, and the task's number. It returns zero, or one more than the position of a fault.
 pub type Entry = unsafe extern "C" fn(*const *const u8, *const i64, *mut u8, i64) -> i64;
-
-/// What a kernel computes. Equal ones share their code.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Kernel {
-    pub kind: OpKind,
-    pub operands: Vec<Type>,
-}
 
 /// What the host must do for a kernel's code.
 #[derive(Debug, Default)]
@@ -30,12 +23,4 @@ pub enum Parameter {
     Extent(Expr),
     /// The offset in scratch memory of a buffer that can hold this type in any tile.
     Scratch(Type),
-}
-
-impl Kernel {
-    /// The extents of the grid, which has a task at each position, and the most threads that those are worth.
-    pub fn grid(&self) -> (Vec<&Expr>, Expr) {
-        let OpKind::Tiles(tiles) = &self.kind else { return (Vec::new(), Expr::ONE) };
-        (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).collect(), tiles.threads.clone())
-    }
 }

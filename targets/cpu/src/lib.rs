@@ -13,7 +13,6 @@ mod microkernel;
 mod placement;
 mod plan;
 mod pool;
-mod routine;
 mod run;
 
 pub use executable::{Cpu, Executable};

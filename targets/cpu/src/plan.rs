@@ -1,12 +1,12 @@
 //! Everything about a run that follows from the shapes of its inputs: one memory plan, and each kernel's parameters.
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Bindings, Expr, Number, Result, Tensor, Type, ensure};
+use tenon_ir::routine::{Extents, Routine};
+use tenon_ir::{Bindings, Result, Tensor, ensure};
 
 use crate::code::Compiled;
 use crate::kernel::Parameter;
 use crate::memory::ALIGNMENT;
-use crate::routine::Routine;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -32,16 +32,7 @@ pub struct KernelPlan {
 
 impl Plan {
     pub fn new(routine: &Routine, compiled: &[Compiled], bindings: Bindings) -> Result<Plan> {
-        let size = |ty: &Type| Tensor::byte_size(ty.dtype, &bindings.shape(ty)?);
-        for (from, to) in &routine.views {
-            ensure!(
-                size(from)? == size(to)?,
-                "{:?} cannot be reshaped to {:?}",
-                bindings.shape(from)?,
-                bindings.shape(to)?
-            );
-        }
-        let sizes = routine.buffers.iter().map(|buffer| size(&buffer.ty)).collect::<Result<Vec<_>>>()?;
+        let Extents { sizes, literals, output_shapes } = routine.extents(&bindings)?;
         let (offsets, buffer_bytes) = place_buffers(routine, &sizes);
         let mut kernels = FxHashMap::default();
         for launch in routine.launches.iter().filter(|launch| launch.is_needed(&sizes)) {
@@ -49,26 +40,14 @@ impl Plan {
                 entry.insert(KernelPlan::new(&compiled[launch.kernel], &bindings)?);
             }
         }
-        let literal = |(buffer, contents): &(usize, tenon_ir::Contents)| {
-            let element = |it: &tenon_ir::Scalar| match it.as_extent() {
-                Some(extent) => bindings.evaluate(extent).map(Number::from),
-                None => Ok(it.as_number().expect("an element of a literal is a number or an extent")),
-            };
-            let ty = &routine.buffers[*buffer].ty;
-            Tensor::from_numbers(
-                ty.dtype,
-                bindings.shape(ty)?,
-                contents.iter().map(element).collect::<Result<Vec<_>>>()?,
-            )
-        };
         Ok(Plan {
             sizes,
             offsets,
             buffer_bytes,
             scratch_bytes: kernels.values().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0),
-            literals: routine.literals.iter().map(literal).collect::<Result<_>>()?,
+            literals,
             kernels,
-            output_shapes: routine.outputs.iter().map(|(_, ty)| bindings.shape(ty)).collect::<Result<_>>()?,
+            output_shapes,
             bindings,
         })
     }
@@ -76,19 +55,17 @@ impl Plan {
 
 impl KernelPlan {
     fn new(compiled: &Compiled, bindings: &Bindings) -> Result<KernelPlan> {
-        let range = |expr: &Expr| expr.substitute(&|atom| bindings.lookup(atom).map(Expr::from)).range();
         for expr in &compiled.interface.risky {
-            ensure!(range(expr).is_modest(), "the index `{expr}` is too large");
+            ensure!(bindings.range(expr).is_modest(), "the index `{expr}` is too large");
         }
         let (mut parameters, mut scratch_bytes) = (Vec::new(), 0);
         for parameter in &compiled.interface.parameters {
             parameters.push(match parameter {
                 Parameter::Extent(expr) => bindings.evaluate(expr)?,
                 Parameter::Scratch(ty) => {
-                    let largest: Vec<usize> =
-                        ty.shape.iter().map(|it| range(it).high.clamp(0, i64::MAX.into()) as usize).collect();
                     let offset = scratch_bytes;
-                    scratch_bytes += Tensor::byte_size(ty.dtype, &largest)?.next_multiple_of(ALIGNMENT);
+                    scratch_bytes +=
+                        Tensor::byte_size(ty.dtype, &bindings.largest_shape(ty))?.next_multiple_of(ALIGNMENT);
                     offset as i64
                 }
             });

@@ -5,13 +5,13 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use smallvec::SmallVec;
-use tenon_ir::{Bindings, Error, Result, Tensor};
+use tenon_ir::routine::{Launch, Place, Routine};
+use tenon_ir::{Bindings, Result, Tensor};
 
 use crate::code::Compiled;
 use crate::memory::{Arena, Block};
 use crate::plan::Plan;
 use crate::pool::Pool;
-use crate::routine::{Launch, Place, Routine};
 
 /// The memory of one run at a time, with the last plan of each routine.
 #[derive(Debug, Default)]
@@ -117,12 +117,6 @@ impl Runner<'_> {
             }
         });
         let Some(fault) = (fault.into_inner() as usize).checked_sub(1) else { return Ok(()) };
-        let message = &compiled.interface.faults[fault];
-        Err(Error(
-            launch
-                .origin
-                .as_ref()
-                .map_or_else(|| message.clone(), |origin| format!("at or just before node `{origin}`: {message}")),
-        ))
+        Err(launch.fault(&compiled.interface.faults[fault]))
     }
 }

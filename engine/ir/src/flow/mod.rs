@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use run::{Halt, Seed};
+pub use run::{Device, Halt, OnHost, Seed};
 
 use crate::{Action, Control, Graph, Guard, Op, Program, Result, Value};
 use place::{Placement, enter_of};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Flow, Site, Step};
-use crate::{Action, Bindings, Error, Symbol, Tensor, Type, bail, ensure};
+use crate::{Action, Bindings, DType, Error, Result, Shaped, Symbol, Tensor, Type, ensure};
 
 /// How many trips all the loops of one run may make, so that an endless one ends.
 const MAX_TRIPS: u64 = 1 << 24;
@@ -28,47 +28,79 @@ pub struct Seed {
     pub run: u64,
 }
 
-type Outcome<T> = Result<T, Halt>;
+type Outcome<T> = std::result::Result<T, Halt>;
 
-/// Runs the segment with some number.
-type Target<'a> = &'a mut dyn FnMut(usize, &[&Tensor], &Bindings) -> crate::Result<Vec<Tensor>>;
+/// Where segments run, and where the values between them are.
+pub trait Device {
+    /// A tensor there.
+    type Value: Shaped;
+
+    /// Runs the segment with this number. The inputs have exactly its types, under these bindings.
+    fn run(&mut self, segment: usize, inputs: &[&Self::Value], bindings: &Bindings) -> Result<Vec<Self::Value>>;
+
+    /// Brings a value to the host.
+    fn read(&mut self, value: &Self::Value) -> Result<Tensor>;
+
+    /// Joins values of one type into a tensor of this shape.
+    fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Self::Value]) -> Result<Self::Value>;
+}
+
+/// A device whose values are in the host's memory, and whose segments this function runs.
+pub struct OnHost<'a>(pub &'a mut HostSegments<'a>);
+
+type HostSegments<'a> = dyn FnMut(usize, &[&Tensor], &Bindings) -> Result<Vec<Tensor>> + 'a;
+
+impl Device for OnHost<'_> {
+    type Value = Tensor;
+
+    fn run(&mut self, segment: usize, inputs: &[&Tensor], bindings: &Bindings) -> Result<Vec<Tensor>> {
+        self.0(segment, inputs, bindings)
+    }
+
+    fn read(&mut self, value: &Tensor) -> Result<Tensor> {
+        Ok(value.clone())
+    }
+
+    fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Tensor]) -> Result<Tensor> {
+        Tensor::joined(dtype, shape, values)
+    }
+}
 
 impl Flow {
-    /// Computes the outputs. Each segment is given inputs of exactly its types, under the bindings that come with them.
-    pub fn run(&self, inputs: &[&Tensor], bindings: Bindings, seed: Seed, target: Target) -> Outcome<Vec<Tensor>> {
+    /// Computes the outputs.
+    pub fn run<D: Device>(
+        &self,
+        device: &mut D,
+        inputs: &[&D::Value],
+        bindings: Bindings,
+        seed: Seed,
+    ) -> Outcome<Vec<D::Value>> {
         if self.steps.is_empty() {
-            return Ok(target(0, inputs, &bindings)?);
+            return Ok(device.run(0, inputs, &bindings)?);
         }
-        let mut slots: Vec<Option<Tensor>> = inputs.iter().map(|&input| Some(input.clone())).collect();
+        let mut slots: Vec<_> = inputs.iter().map(|&input| Some(input.clone())).collect();
         slots.resize(self.slots, None);
-        let mut machine = Machine { flow: self, slots, bindings, seed, trips: 0, target };
+        let mut machine = Machine { flow: self, slots, bindings, seed, trips: 0, device };
         machine.steps(&self.steps)?;
         Ok(machine.copies(&self.outputs))
     }
 }
 
-struct Machine<'a, 't> {
+struct Machine<'a, D: Device> {
     flow: &'a Flow,
-    slots: Vec<Option<Tensor>>,
+    slots: Vec<Option<D::Value>>,
     bindings: Bindings,
     seed: Seed,
     trips: u64,
-    target: Target<'t>,
+    device: &'a mut D,
 }
 
-/// The values that a loop's trips have given so far.
-#[derive(Clone, Default)]
-struct Stack {
-    shape: Vec<usize>,
-    bytes: Vec<u8>,
-}
-
-impl Machine<'_, '_> {
+impl<D: Device> Machine<'_, D> {
     fn steps(&mut self, steps: &[Step]) -> Outcome<()> {
         steps.iter().try_for_each(|step| match step {
             Step::Segment { number, inputs, outputs } => {
                 let inputs: SmallVec<[_; 8]> = inputs.iter().map(|&slot| filled(&self.slots, slot)).collect();
-                let results = (self.target)(*number, &inputs, &self.bindings)?;
+                let results = self.device.run(*number, &inputs, &self.bindings)?;
                 drop(inputs);
                 outputs.iter().zip(results).for_each(|(&slot, result)| self.slots[slot] = Some(result));
                 Ok(())
@@ -80,19 +112,26 @@ impl Machine<'_, '_> {
     }
 
     fn simple(&mut self, site: &Site) -> Outcome<()> {
-        let mut values = self.copies(&site.operands);
         match site.control.action {
-            Action::Measure => self.bind(site, &site.control.defines[0], values[0].get(0).to_i128() as i64)?,
-            Action::Expect if values.pop().as_ref() == values.first() => {}
+            Action::Measure => {
+                let value = self.integer(site.operands[0])?;
+                self.bind(site, &site.control.defines[0], value)?;
+            }
+            Action::Expect if self.read(site.operands[0])? == self.read(site.operands[1])? => {}
             Action::Expect => return Err(self.surprise(site, "a value is not the one expected".into(), &[])),
-            _ => values.push(Tensor::from_slice(&[2], &[self.seed.model as i64, self.seed.run as i64])?),
+            _ => {
+                return self.give(
+                    site,
+                    vec![Tensor::from_slice(&[2], &[self.seed.model as i64, self.seed.run as i64])?.into()],
+                );
+            }
         }
-        self.give(site, values)
+        self.give(site, self.copies(&site.operands[..1]))
     }
 
     fn choose(&mut self, site: &Site, branches: &[Vec<Step>; 2]) -> Outcome<()> {
         let Action::Choose(first) = site.control.action else { unreachable!("only `choose` has branches") };
-        let (branch, start) = if self.holds(site.operands[0]) { (0, 1) } else { (1, 1 + first) };
+        let (branch, start) = if self.integer(site.operands[0])? != 0 { (0, 1) } else { (1, 1 + first) };
         let outside = self.bindings.count();
         self.steps(&branches[branch])?;
         self.bindings.truncate(outside);
@@ -100,10 +139,10 @@ impl Machine<'_, '_> {
     }
 
     fn iterate(&mut self, enter: &Site, prologue: &[Step], body: &[Step], leave: &Site) -> Outcome<()> {
-        let limit = filled(&self.slots, enter.operands[0]).get(0).to_i128() as i64;
-        let (mut goes_on, mut states) = (self.holds(enter.operands[1]), self.copies(&enter.operands[2..]));
+        let limit = self.integer(enter.operands[0])?;
+        let (mut goes_on, mut states) = (self.integer(enter.operands[1])? != 0, self.copies(&enter.operands[2..]));
         let (next, emitted) = leave.operands[2..][..leave.results.len()].split_at(states.len());
-        let (mut stacks, mut trip, outside) = (vec![Stack::default(); emitted.len()], 0, self.bindings.count());
+        let (mut stacks, mut trip, outside) = (vec![Vec::new(); emitted.len()], 0, self.bindings.count());
         if goes_on && limit > 0 {
             self.steps(prologue)?;
         }
@@ -112,26 +151,27 @@ impl Machine<'_, '_> {
             self.trips += 1;
             ensure!(self.trips <= MAX_TRIPS, "{}", leave.says(format!("loops have made more than {MAX_TRIPS} trips")));
             self.bindings.truncate(invariant);
-            states.insert(0, Tensor::from_slice(&[], &[trip])?);
+            states.insert(0, Tensor::from_slice(&[], &[trip])?.into());
             self.give(enter, states)?;
             self.steps(body)?;
             for (stack, &slot) in stacks.iter_mut().zip(emitted) {
-                stack.push(filled(&self.slots, slot)).map_err(|error| leave.says(error.0))?;
+                stack.push(filled(&self.slots, slot).clone());
             }
-            (goes_on, states, trip) = (self.holds(leave.operands[1]), self.copies(next), trip + 1);
+            (goes_on, states, trip) = (self.integer(leave.operands[1])? != 0, self.copies(next), trip + 1);
         }
         self.bindings.truncate(outside);
         for (stack, ty) in stacks.into_iter().zip(&leave.control.types[next.len()..]) {
-            states.push(stack.finish(ty, &self.bindings)?);
+            states.push(self.stack(leave, ty, &stack)?);
         }
         self.give(leave, states)
     }
 
     /// Makes some tensors the results of an op, binding its symbols to their extents and checking all the others.
-    fn give(&mut self, site: &Site, results: Vec<Tensor>) -> Outcome<()> {
+    fn give(&mut self, site: &Site, results: Vec<D::Value>) -> Outcome<()> {
         for ((ty, &slot), tensor) in site.control.types.iter().zip(&site.results).zip(results) {
-            let mut fits = (ty.dtype, ty.rank()) == (tensor.dtype(), tensor.shape().len());
-            for (extent, &actual) in ty.shape.iter().zip(tensor.shape()) {
+            let (dtype, shape) = tensor.form();
+            let mut fits = (ty.dtype, ty.rank()) == (dtype, shape.len());
+            for (extent, &actual) in ty.shape.iter().zip(shape) {
                 match extent.as_symbol().filter(|it| site.control.defines.contains(it)) {
                     Some(symbol) if self.bindings.get(&symbol.name).is_none() => {
                         self.bind(site, symbol, actual as i64)?
@@ -163,45 +203,40 @@ impl Machine<'_, '_> {
         Halt::Surprised(site.says(message), values.collect())
     }
 
-    fn holds(&self, slot: usize) -> bool {
-        filled(&self.slots, slot).get(0).is_true()
+    /// With no trips, an extent that only a trip could have decided is zero.
+    fn stack(&mut self, site: &Site, ty: &Type, values: &[D::Value]) -> Outcome<D::Value> {
+        let Some((dtype, each)) = values.first().map(Shaped::form) else {
+            let shape = ty.shape.iter().map(|extent| self.bindings.evaluate(extent).unwrap_or(0) as usize).collect();
+            return Ok(Tensor::from_numbers(ty.dtype, shape, [])?.into());
+        };
+        if let Some((_, other)) = values.iter().map(Shaped::form).find(|(_, shape)| *shape != each) {
+            let message = format!("trips give the shapes {each:?} and {other:?}, which cannot be stacked");
+            return Err(self.surprise(site, message, &[]));
+        }
+        Ok(self.device.stack(dtype, [&[values.len()], each].concat(), values)?)
     }
 
-    fn copies(&self, slots: &[usize]) -> Vec<Tensor> {
+    fn read(&mut self, slot: usize) -> Result<Tensor> {
+        self.device.read(filled(&self.slots, slot))
+    }
+
+    /// The value of an i64 or a bool.
+    fn integer(&mut self, slot: usize) -> Result<i64> {
+        Ok(self.read(slot)?.get(0).to_i128() as i64)
+    }
+
+    fn copies(&self, slots: &[usize]) -> Vec<D::Value> {
         slots.iter().map(|&slot| filled(&self.slots, slot).clone()).collect()
     }
 }
 
-fn filled(slots: &[Option<Tensor>], slot: usize) -> &Tensor {
+fn filled<T>(slots: &[Option<T>], slot: usize) -> &T {
     slots[slot].as_ref().expect("a value is computed in a scope around all its users")
 }
 
 impl Site {
     fn says(&self, message: String) -> Error {
         Error(self.origin.as_ref().map_or_else(|| message.clone(), |origin| format!("node `{origin}`: {message}")))
-    }
-}
-
-impl Stack {
-    fn push(&mut self, tensor: &Tensor) -> crate::Result<()> {
-        match self.shape.split_first_mut() {
-            None => self.shape = [&[1], tensor.shape()].concat(),
-            Some((count, each)) if each == tensor.shape() => *count += 1,
-            Some((_, each)) => {
-                bail!("trips give the shapes {each:?} and {:?}, which cannot be stacked", tensor.shape())
-            }
-        }
-        ensure!(self.bytes.try_reserve(tensor.data().len()).is_ok(), "there is not enough memory for a loop's results");
-        self.bytes.extend_from_slice(tensor.data());
-        Ok(())
-    }
-
-    /// With no trips, an extent that only a trip could have decided is zero.
-    fn finish(mut self, ty: &Type, bindings: &Bindings) -> crate::Result<Tensor> {
-        if self.shape.is_empty() {
-            self.shape = ty.shape.iter().map(|extent| bindings.evaluate(extent).unwrap_or(0) as usize).collect();
-        }
-        Tensor::from_bytes(ty.dtype, self.shape, self.bytes.into())
     }
 }
 

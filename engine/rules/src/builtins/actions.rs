@@ -1,6 +1,6 @@
 //! The actions. Each gives a new value that equals its first argument, or refuses, which fails the match.
 
-use tenon_ir::{Expr, Graph, OpKind, Schedule, Touch, Type, Value, bail, ensure, transform};
+use tenon_ir::{Expr, Graph, OpKind, Schedule, Spread, Touch, Type, Value, bail, ensure, transform};
 
 use super::builtins;
 use super::graph::inputs;
@@ -23,6 +23,7 @@ builtins! {
     distribute(session, tiles, threads) => distribute(session, tiles, threads.index()?)?,
     vectorize(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::Vectorize(unrolling(unroll)?))?,
     vectorize_reductions(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::VectorizeReductions(unrolling(unroll)?))?,
+    spread(session, tensor, ways) => spread(session, tensor.tensor()?, ways.list()?)?,
     microkernel(session, tensor, name, settings) => microkernel(session, tensor.tensor()?, name, settings)?,
 }
 
@@ -91,6 +92,32 @@ fn unrolling(unroll: &Datum) -> Outcome<u32> {
 fn schedule(session: &mut Session, tensor: Value, schedule: Schedule) -> Outcome<Value> {
     session.look_at(Touch::Operands(tensor))?;
     transform::with_schedule(&mut session.graph, tensor, schedule).map_err(Stop::refused)
+}
+
+fn spread(session: &mut Session, tensor: Value, ways: &[Datum]) -> Outcome<Value> {
+    fn counts<T: TryFrom<Vec<usize>>>(list: &Datum) -> Outcome<T> {
+        let counts = list.list()?.iter().map(Datum::count).collect::<Result<Vec<_>, _>>()?;
+        Ok(counts.try_into().map_err(|_| list.mismatch("a list of another length"))?)
+    }
+    let way = |way: &Datum| {
+        let [batch, rows, columns, lanes, step, stage, least] = way.list()? else {
+            bail!("expected `[batch, rows, columns, lanes, step, stage, least]`, but found {way}")
+        };
+        let (lanes, step, stage) = (lanes.count()?, step.count()?, stage.count()?);
+        let spread = Spread {
+            batch: counts(batch)?,
+            rows: counts(rows)?,
+            columns: counts(columns)?,
+            lanes,
+            step,
+            stage,
+            least: counts(least)?,
+        };
+        Ok(spread.check(session.graph.ty(tensor).rank()).map(|()| spread)?)
+    };
+    ensure!(!ways.is_empty(), "there must be a way to spread the op");
+    let ways = ways.iter().map(way).collect::<Outcome<_>>()?;
+    schedule(session, tensor, Schedule::Spread(ways))
 }
 
 fn microkernel(session: &mut Session, tensor: Value, name: &Datum, settings: &Datum) -> Outcome<Value> {

@@ -10,6 +10,7 @@ builtins! {
     known(_, condition) => condition.holds()?,
     assume(session, condition) => session.assume(condition)?,
     is_static(_, index) => index.index()?.as_constant().is_some(),
+    required_constant(_, index) => index.integer()?,
     upper_bound(_, index) => index.index()?.range().high.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
     extent(_, position) => loop_at(position)?.map_or(Expr::ONE, |it| it.extent.clone()),
     uses(_, value, position) => loop_at(position)?.map_or(Ok(false), |it| uses(value, it))?,

@@ -78,7 +78,7 @@ impl Session<'_> {
                     operand.tensors()?.into_iter().try_for_each(|operand| session.check_type(name, operand, ty))?;
                 }
             }
-            let is_result = |it: &Datum| *it == Datum::None || it.tensors().is_ok();
+            let is_result = |it: &Datum| matches!(it, Datum::None | Datum::Tensor(_)) || it.is_sequence();
             match session.eval(&definition.body.code)? {
                 Datum::List(results) if !results.is_empty() && results.iter().all(is_result) => {
                     Ok(Datum::List(results))
@@ -129,7 +129,7 @@ impl Session<'_> {
                 ensure!(*arity == Arity::Optional, "`{}` needs the operand `{name}`", signature.name);
                 Ok(Datum::None)
             }
-            sequence if sequence.tensors().is_ok() => Ok(sequence.clone()),
+            sequence if sequence.is_sequence() => Ok(sequence.clone()),
             number => {
                 ensure!(
                     number.scalar(None).is_ok(),

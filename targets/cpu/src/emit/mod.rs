@@ -17,12 +17,13 @@ use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature
 use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use rustc_hash::FxHashMap;
+use tenon_ir::routine::Kernel;
 use tenon_ir::{
     Access, Expr, Graph, Loop, OpKind, Result, Scalar, Schedule, Structured, Tiles, Type, bail, dense_strides,
 };
 use tenon_microkernels::Isa;
 
-use crate::kernel::{Interface, Kernel, Parameter};
+use crate::kernel::{Interface, Parameter};
 use crate::microkernel::Call;
 use control::Values;
 

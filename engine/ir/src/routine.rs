@@ -1,11 +1,22 @@
-//! Flattens a segment into a list of kernel launches over numbered buffers.
+//! Flattens a segment into a list of kernel launches over numbered buffers, for the targets that generate code.
+
+#![expect(missing_docs, reason = "the fields say what they are")]
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Contents, Graph, OpData, OpKind, Primitive, Region, Result, Segment, Tensor, Type, bail};
 
-use crate::kernel::Kernel;
+use crate::{
+    Bindings, Contents, Error, Expr, Graph, Number, OpData, OpKind, Primitive, Region, Result, Scalar, Segment, Tensor,
+    Type, bail, ensure,
+};
+
+/// What one launch computes: a structured op, a primitive or a nest of tiles. Equal ones share their code.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub kind: OpKind,
+    pub operands: Vec<Type>,
+}
 
 /// Where a tensor's data is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +36,16 @@ pub struct Routine {
     pub launches: Vec<Launch>,
     pub outputs: Vec<(Place, Type)>,
     /// The two types of each reshape, whose counts must agree.
-    pub views: Vec<(Type, Type)>,
+    views: Vec<(Type, Type)>,
+}
+
+/// A routine's sizes for some values of the symbols.
+#[derive(Debug)]
+pub struct Extents {
+    /// Of each buffer, in bytes.
+    pub sizes: Vec<usize>,
+    pub literals: Vec<Tensor>,
+    pub output_shapes: Vec<Vec<usize>>,
 }
 
 #[derive(Debug)]
@@ -58,7 +78,7 @@ pub struct Initializer {
 /// Collects what all the routines of a program share.
 #[derive(Default)]
 pub struct Lowering {
-    pub kernels: Vec<Kernel>,
+    kernels: Vec<Kernel>,
     /// A global's entry is empty until it has run.
     pub stored: Vec<Option<Tensor>>,
     pub initializers: Vec<Initializer>,
@@ -66,6 +86,12 @@ pub struct Lowering {
 }
 
 impl Lowering {
+    /// The kernels so far. Later routines number theirs afresh.
+    pub fn take_kernels(&mut self) -> Vec<Kernel> {
+        self.kernel_numbers.clear();
+        std::mem::take(&mut self.kernels)
+    }
+
     pub fn routine(&mut self, graph: &Graph, segment: &Segment) -> Result<Routine> {
         let mut routine = Routine::default();
         let outputs =
@@ -161,7 +187,24 @@ impl Lowering {
     }
 }
 
+impl Kernel {
+    /// The extents of the grid, which has a task at each position, and the most threads that those are worth.
+    pub fn grid(&self) -> (Vec<&Expr>, Expr) {
+        let OpKind::Tiles(tiles) = &self.kind else { return (Vec::new(), Expr::ONE) };
+        (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).collect(), tiles.threads.clone())
+    }
+}
+
 impl Launch {
+    /// The error for a fault that it met as it ran.
+    pub fn fault(&self, message: &str) -> Error {
+        Error(
+            self.origin
+                .as_ref()
+                .map_or_else(|| message.into(), |origin| format!("at or just before node `{origin}`: {message}")),
+        )
+    }
+
     /// Whether it must run, given the size of each buffer.
     pub fn is_needed(&self, sizes: &[usize]) -> bool {
         self.always || sizes[self.result] > 0
@@ -169,6 +212,32 @@ impl Launch {
 }
 
 impl Routine {
+    /// Works out all that follows from the values of the symbols.
+    pub fn extents(&self, bindings: &Bindings) -> Result<Extents> {
+        let size = |ty: &Type| Tensor::byte_size(ty.dtype, &bindings.shape(ty)?);
+        for (from, to) in &self.views {
+            ensure!(
+                size(from)? == size(to)?,
+                "{:?} cannot be reshaped to {:?}",
+                bindings.shape(from)?,
+                bindings.shape(to)?
+            );
+        }
+        let element = |it: &Scalar| match it.as_extent() {
+            Some(extent) => bindings.evaluate(extent).map(Number::from),
+            None => Ok(it.as_number().expect("an element of a literal is a number or an extent")),
+        };
+        let literal = |(buffer, contents): &(usize, Contents)| {
+            let (ty, elements) = (&self.buffers[*buffer].ty, contents.iter().map(element).collect::<Result<Vec<_>>>()?);
+            Tensor::from_numbers(ty.dtype, bindings.shape(ty)?, elements)
+        };
+        Ok(Extents {
+            sizes: self.buffers.iter().map(|buffer| size(&buffer.ty)).collect::<Result<_>>()?,
+            literals: self.literals.iter().map(literal).collect::<Result<_>>()?,
+            output_shapes: self.outputs.iter().map(|(_, ty)| bindings.shape(ty)).collect::<Result<_>>()?,
+        })
+    }
+
     fn launch(&mut self, launch: Launch, ty: &Type) -> Place {
         let now = self.launches.len();
         for operand in &launch.operands {
