@@ -36,6 +36,9 @@ pub struct Compiler {
     pub(crate) target: Target,
     pub(crate) isa: Isa,
     pub(crate) threads: usize,
+    /// For the GPU target, the adapter or why there is none.
+    #[cfg(feature = "gpu")]
+    pub(crate) adapter: Option<tenon_ir::Result<tenon_gpu::Adapter>>,
 }
 
 impl Source {
@@ -75,6 +78,11 @@ impl Compiler {
             Request { config, patterns: options.patterns.clone(), ..Request::default() },
         )?;
         compiler.pipeline.set_host(&tenon_cpu::machine_parameters(&compiler.isa));
+        #[cfg(feature = "gpu")]
+        if compiler.target == Target::Gpu {
+            let adapter = compiler.adapter.insert(tenon_gpu::Adapter::find(options.adapter.as_deref()));
+            adapter.iter().for_each(|adapter| compiler.pipeline.set_host(&adapter.machine_parameters()));
+        }
         Ok(compiler)
     }
 
@@ -94,7 +102,19 @@ impl Compiler {
             )
         };
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        Ok(Compiler { pipeline, target, isa, threads })
+        Ok(Compiler {
+            pipeline,
+            target,
+            isa,
+            threads,
+            #[cfg(feature = "gpu")]
+            adapter: None,
+        })
+    }
+
+    /// The target that it compiles for.
+    pub fn target(&self) -> Target {
+        self.target
     }
 
     /// Whether an operator is defined at a version of its operator set.

@@ -1,4 +1,4 @@
-//! Tenon compiles ONNX models to native code. All that it knows about operators and optimisation is text that it reads
+//! Tenon compiles ONNX models to native code and compute shaders. All that it knows about operators and optimisation is text that it reads
 //! at run time.
 //!
 //! ```
@@ -12,10 +12,13 @@
 //! ```
 
 pub mod arrays;
+mod backend;
 mod compiler;
 mod error;
 mod files;
 pub mod golden;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 mod model;
 mod options;
 pub mod samples;

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tenon_cpu::{Cpu, Executable};
-use tenon_ir::{Bindings, Halt, Program, Seed, Tensor, Type, bail, ensure, suggestion};
+use tenon_ir::{Bindings, Halt, Program, Seed, Shaped, Tensor, Type, bail, ensure, suggestion};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::RunOptions;
 use tenon_rules::{Assumptions, Need};
 
-use crate::{Compiler, Error, Options, Result, Source, Target};
+use crate::backend::{Backend, Variant};
+use crate::{Compiler, Error, Options, Result, Source};
 
 /// How many variants are kept. The one used longest ago makes room.
 const MAX_VARIANTS: usize = 16;
@@ -23,7 +23,7 @@ const MAX_ATTEMPTS: usize = 512;
 pub struct Model {
     compiler: Compiler,
     source: Source,
-    cpu: Option<Cpu>,
+    pub(crate) backend: Backend,
     inputs: Vec<(String, Type)>,
     output_names: Vec<String>,
     /// There is none if the model cannot be typed until its inputs are known.
@@ -35,11 +35,12 @@ pub struct Model {
     runs: AtomicU64,
 }
 
-struct Variant {
-    /// With native code, this is only the interface.
-    program: Program,
-    executable: Option<Executable>,
-}
+/// Runs a variant on the inputs at hand. The flag says that it only answers a question about them.
+type Execute<'a, V> = &'a dyn Fn(&Variant, Seed, bool) -> Attempt<V>;
+type Attempt<V> = std::result::Result<Vec<V>, Halt>;
+
+/// Brings a value to the host.
+type Read<'a, V> = &'a dyn Fn(&V) -> tenon_ir::Result<Tensor>;
 
 /// What is known so far about the variant that one run needs.
 #[derive(Default)]
@@ -59,7 +60,7 @@ impl Model {
     pub fn new(source: Source, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options)?;
 
-        let cpu = (compiler.target == Target::Cpu).then(|| Cpu::new(compiler.isa, compiler.threads));
+        let backend = Backend::new(&compiler)?;
         let source = source.fetching(&options.fetch)?;
         let program = match compiler.import(&source) {
             Err(Error::Onnx(tenon_onnx::Error::Needs(..))) => None,
@@ -74,8 +75,18 @@ impl Model {
         };
         let ((variants, compilations, runs), seed) =
             (Default::default(), options.seed.unwrap_or_else(|| fastrand::u64(..)));
-        let mut model =
-            Model { compiler, source, cpu, inputs, output_names, general: None, variants, compilations, seed, runs };
+        let mut model = Model {
+            compiler,
+            source,
+            backend,
+            inputs,
+            output_names,
+            general: None,
+            variants,
+            compilations,
+            seed,
+            runs,
+        };
         model.general = program.map(|program| model.compile(program)).transpose()?;
         Ok(model)
     }
@@ -99,7 +110,7 @@ impl Model {
     pub fn dispatches(&self) -> usize {
         let variants = self.variants();
         let variant = self.general.as_ref().or(variants.front().map(Arc::as_ref));
-        variant.and_then(|it| it.executable.as_ref()).map_or(0, Executable::launches)
+        variant.map_or(0, Variant::launches)
     }
 
     /// Puts named tensors in the order of the inputs. One with an empty name goes by its position.
@@ -125,8 +136,17 @@ impl Model {
 
     /// Computes the outputs from inputs in the order of [`Model::inputs`].
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        self.run_variants(inputs, &|variant, seed, _| variant.run(inputs, seed), &|answer| Ok(answer.clone()))
+    }
+
+    /// Finds or compiles the variant for some inputs, and runs it.
+    pub(crate) fn run_variants<V: Shaped>(&self, inputs: &[&V], execute: Execute<V>, read: Read<V>) -> Result<Vec<V>> {
+        let execute = &|variant: &Variant, seed, is_question| {
+            variant.program.bind(inputs).map_err(|error| Halt::Surprised(error, Vec::new()))?;
+            execute(variant, seed, is_question)
+        };
         let seed = Seed { model: self.seed, run: self.runs.fetch_add(1, Ordering::Relaxed) };
-        let (model, halt) = match (&self.source, self.general.as_ref().map(|general| general.run(inputs, seed))) {
+        let (model, halt) = match (&self.source, self.general.as_ref().map(|general| execute(general, seed, false))) {
             (Source::Onnx(model), None) => (model, None),
             (Source::Onnx(model), Some(Err(halt @ Halt::Surprised(..)))) => (model, Some(halt)),
             (_, outcome) => return Ok(outcome.expect("text IR always has a program")?),
@@ -135,7 +155,7 @@ impl Model {
         Bindings::of_inputs(self.inputs.iter().map(|(name, ty)| (name.as_str(), ty)), inputs)?;
         let known = self.variants().clone();
         for variant in known {
-            match variant.run(inputs, seed) {
+            match execute(&variant, seed, false) {
                 Err(Halt::Surprised(..)) => {}
                 outcome => {
                     self.keep(variant);
@@ -145,17 +165,18 @@ impl Model {
         }
         let mut search = Search::default();
         halt.map_or(Ok(()), |halt| search.learn(halt))?;
-        self.run_new_variant(model, search, inputs, seed)
+        self.run_new_variant(model, search, inputs, &|variant, is_question| execute(variant, seed, is_question), read)
     }
 
     /// Types the model for ever more of what these inputs show, until it runs.
-    fn run_new_variant(
+    fn run_new_variant<V: Shaped>(
         &self,
         model: &OnnxModel,
         mut search: Search,
-        inputs: &[&Tensor],
-        seed: Seed,
-    ) -> Result<Vec<Tensor>> {
+        inputs: &[&V],
+        execute: &dyn Fn(&Variant, bool) -> Attempt<V>,
+        read: Read<V>,
+    ) -> Result<Vec<V>> {
         let shapes: Vec<Type> = inputs.iter().map(|input| input.ty()).collect();
         for _ in 0..MAX_ATTEMPTS {
             let imported = match search.exact {
@@ -176,16 +197,16 @@ impl Model {
                 continue;
             }
             let variant = self.compile(program)?;
-            match (variant.run(inputs, seed), question) {
+            match (execute(&variant, question.is_some()), question) {
                 (Ok(outputs), None) => {
                     self.keep(Arc::new(variant));
                     return Ok(outputs);
                 }
                 (Ok(outputs), Some(name)) => {
                     // A copy, since the answer may be a view of much more.
-                    let (dtype, shape, data) =
-                        (outputs[0].dtype(), outputs[0].shape().to_vec(), outputs[0].data().to_vec());
-                    search.assumptions.answers.insert(name, Tensor::from_bytes(dtype, shape, data.into())?);
+                    let answer = read(&outputs[0])?;
+                    let copy = Tensor::joined(answer.dtype(), answer.shape().into(), std::slice::from_ref(&answer))?;
+                    search.assumptions.answers.insert(name, copy);
                 }
                 (Err(halt), _) => search.learn(halt)?,
             }
@@ -207,23 +228,12 @@ impl Model {
     fn compile(&self, mut program: Program) -> Result<Variant> {
         self.compilations.fetch_add(1, Ordering::Relaxed);
         self.compiler.optimize(&mut program, RunOptions::default())?;
-        let Some(cpu) = &self.cpu else { return Ok(Variant { program, executable: None }) };
         let release = |weight: &Tensor| {
             if let Source::Onnx(model) = &self.source {
                 model.release(weight);
             }
         };
-        Ok(Variant { executable: Some(cpu.compile(&program, &release)?), program: program.interface() })
-    }
-}
-
-impl Variant {
-    fn run(&self, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
-        self.program.bind(inputs).map_err(|error| Halt::Surprised(error, Vec::new()))?;
-        match &self.executable {
-            Some(executable) => executable.run(inputs, seed),
-            None => tenon_reference::run(&self.program, inputs, seed),
-        }
+        self.backend.compile(program, &release)
     }
 }
 

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 pub enum Target {
     /// Native code.
     Cpu,
+    /// Compute shaders, through wgpu.
+    Gpu,
     /// A slow, plain interpreter, to check results against.
     Reference,
 }
@@ -27,6 +29,8 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// One of [`instruction_sets`](crate::instruction_sets). By default, the best.
     pub instruction_set: Option<String>,
+    /// A position among the GPU adapters, or part of a name. By default, the first.
+    pub adapter: Option<String>,
     /// The ONNX names of the values to give, inner ones too. By default, the model's outputs.
     pub fetch: Vec<String>,
     /// Makes the sequence of draws of random operators repeatable. By default, it differs for each model loaded.
@@ -34,12 +38,13 @@ pub struct Options {
 }
 
 impl Target {
-    pub(crate) const ALL: [Target; 2] = [Target::Cpu, Target::Reference];
+    pub(crate) const ALL: [Target; 3] = [Target::Cpu, Target::Gpu, Target::Reference];
 
     /// The target's name, which is also that of its stock pipeline.
     pub fn name(self) -> &'static str {
         match self {
             Target::Cpu => "cpu",
+            Target::Gpu => "gpu",
             Target::Reference => "reference",
         }
     }
@@ -51,7 +56,7 @@ impl std::str::FromStr for Target {
     fn from_str(name: &str) -> Result<Target, tenon_ir::Error> {
         let found = Target::ALL.into_iter().find(|target| target.name() == name);
         found.ok_or_else(|| {
-            tenon_ir::Error(format!("there is no target `{name}`; the targets are `cpu` and `reference`"))
+            tenon_ir::Error(format!("there is no target `{name}`; the targets are `cpu`, `gpu` and `reference`"))
         })
     }
 }

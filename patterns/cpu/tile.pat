@@ -16,11 +16,6 @@ rule tile_dispatch: exact in dispatch
   let members = [v, ..upstream(v, x -> is_structured(x))]
   => distribute(tile(v, tiling(v, members)), sum([work(x) for x in members]) // work_per_thread)
 
-rule fuse_producer: exact in dispatch
-  v if name(v) == "tiles" for x in inputs(v) if is_structured(x) and can_fuse(x) => fuse(v, x)
-
-fn can_fuse(x) = use_count(x) == 1 and not is_output(x) and name(users(x)[0]) == "tiles"
-
 # A microkernel does several multiplications in the time of one scalar operation.
 fn work(v) = if is_product(v) then trips(v) // 4 else trips(v) * (size(body(v)) + (if is_costly(v) then 4 else 0))
 
@@ -34,11 +29,6 @@ fn tiling(root, members) = {
   if products is [] then tile_sizes_for(root, shared, max(1, tile_elements // span))
   else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
 }
-
-# How many elements of x belong to one position on the shared axes.
-fn row_span(x, root, shared) =
-  prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
-    * (if is_product(x) then 1 else prod([extent(k) for k in inner_loops(x)]))
 
 # One batch and one panel of columns to a tile. Weights that do not stay in cache are walked once, panel by panel.
 fn product_tiling(root, shared, products, rows) = {

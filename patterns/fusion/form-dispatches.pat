@@ -12,6 +12,9 @@ param max_buffers = 16
 # An op that runs once, at load, for no more trips than this stays a plain loop: scheduling it would take longer.
 param max_unscheduled = 32768
 
+# Whether a product with weights may join the dispatch of its users.
+param join_weight_products = true
+
 # The root of the dispatch that v belongs to.
 fact root_of(v) = match users(v) {
   [u, ..others]
@@ -27,7 +30,7 @@ fn is_worth_scheduling(v) = region() != "global" or trips(v) > max_unscheduled
 fact depth(v) = if root_of(v) == v then 0 else depth_below(v)
 fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
 
-fn joins(v, root) = depth_below(v) <= max_depth
+fn joins(v, root) = depth_below(v) <= max_depth and (join_weight_products or not shares_weights(v))
   and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
   and all(not is_product(u) or feeds_rows(v, u) for u in users(v))
   and runs_as_often(root, v)

@@ -80,11 +80,17 @@ fn largest_input(v) = first(x for x in sort_by(inputs(v), x -> -upper_bound(coun
 fact is_widening(v) = is_map(v) and not inputs(v) is [] and width(dtype(largest_input(v))) < width(dtype(v))
   and not is_costly(v) and not is_lookup(v)
 
+# A target that takes any expression around a product also computes it once, however often it appears.
+fn innermost_reductions(v) = {
+  let all = [e for e in reductions(body(v)) if len(reductions(e)) == 1];
+  if fused_factors then unique(all) else all
+}
+
 # The two reads whose products v sums, if that is its one innermost reduction and it is of f32.
 fact factors(v) =
-  if is_reduction(v) and dtype(v) == f32 then
-    match [e for e in reductions(body(v)) if len(reductions(e)) == 1] {
-      [sum [..] a @ _[..] * b @ _[..]] => [a, b],
+  if is_reduction(v) and (dtype(v) == f32 or integer_products) then
+    match innermost_reductions(v) {
+      [sum [..] a @ _[..] * b @ _[..]] if dtype(a) == f32 or integer_products and dtype(a) == i32 => [a, b],
       _ => none,
     }
   else none
@@ -107,6 +113,16 @@ fact is_product(v) = is_reduction(v) and not product(v) is none
 # The axes of a product along which both factors vary.
 fn batch_axes(v) = [axis for [axis, i] in enumerate(loops(v)) if all(uses(read, i) for read in factors(v))]
 
+# The same for factors that may be any expressions, such as padded reads.
+fact dot(v) = first(
+  [left, right]
+  for [sum [..] a * b] in [innermost_reductions(v)]
+  for [left, right] in [[a, b], [b, a]]
+  for [.., column] in [loops(v)]
+  if uses(right, column) and not uses(left, column) and not any(is_filter(v, read) for read in reads(right)))
+
+fn dot_batch_axes(v) = [axis for [axis, i] in enumerate(take(loops(v), -1)) if uses(dot(v)[1], i)]
+
 # For each axis of v, the axis of `root` that it runs in step with on every path between them, or none.
 fact axes_in(v, root) =
   if v == root then all_axes(v)
@@ -121,6 +137,13 @@ fact axes_in(v, root) =
 
 # The axes of `root` along which v cannot be cut into tiles.
 fn missing_axes(v, root) = without([axis for axis in all_axes(root) if not shape(root)[axis] is 1], axes_in(v, root))
+
+# How many elements of x belong to one position on the axes of `root` that are shared.
+fn row_span(x, root, shared) =
+  prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
+  * (if is_product(x) then 1 else prod([extent(k) for k in inner_loops(x)]))
+
+fn can_fuse(x) = use_count(x) == 1 and not is_output(x) and name(users(x)[0]) == "tiles"
 
 # The same values as v, computed with its axes in another order and read back through a view.
 fn stored_in_order(v, order) = {

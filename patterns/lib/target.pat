@@ -8,3 +8,14 @@ param tile_columns = 64
 
 # The size of one core's second-level cache.
 param level_2_cache = 1 MiB
+
+# Whether sums of i32 products count as products, and whether a factor may be any expression, not only a read.
+param integer_products = false
+param fused_factors = false
+
+# A GPU's adapter: 1 if it is a program that runs on the CPU; how many storage buffers a shader can use, and how
+# large; and the memory that the threads of a workgroup share.
+param software_adapter = 0
+param max_bindings = 8
+param max_binding_bytes = 128 MiB
+param workgroup_memory = 16 KiB

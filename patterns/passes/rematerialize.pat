@@ -16,7 +16,8 @@ fn is_worth_it(x) =
 
 # Unless every consumer takes it, the map stays and its work is only doubled. A microkernel needs its factors in memory.
 fn all_can_take(x) = not is_output(x)
-  and all(is_structured(u) and not is_product(u) and merged_size(u, x) <= max_rematerialized for u in users(x))
+  and all(is_structured(u) and (fused_factors or not is_product(u))
+    and merged_size(u, x) <= max_rematerialized for u in users(x))
 
 rule rematerialize: exact in dispatch
   v @ (tensor [..] _)

@@ -21,6 +21,9 @@ pub enum Command {
     Inspect(Inspect),
     /// List the operators that models can use, as Markdown
     Operators(Common),
+    /// List the GPU adapters
+    #[cfg(feature = "gpu")]
+    Devices,
     /// Run golden files
     Test(Test),
 }
@@ -47,6 +50,9 @@ pub struct Bench {
     /// How long to keep running
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
+    /// On the GPU, time each dispatch of one more run
+    #[arg(long)]
+    pub profile: bool,
     /// Print one line of JSON
     #[arg(long)]
     pub json: bool,
@@ -101,6 +107,9 @@ pub enum Emit {
     Ir,
     /// Each kernel's Cranelift IR
     Clif,
+    /// Each kernel's WGSL, for the GPU target
+    #[cfg(feature = "gpu")]
+    Wgsl,
 }
 
 #[derive(Args)]
@@ -115,7 +124,7 @@ pub struct Inputs {
 
 #[derive(Args)]
 pub struct Common {
-    /// `cpu` or `reference` [default: the pipeline's target]
+    /// `cpu`, `gpu` or `reference` [default: the pipeline's target]
     #[arg(long)]
     target: Option<String>,
     /// A stock pipeline or a .toml file [default: the target's]
@@ -133,6 +142,9 @@ pub struct Common {
     /// The instruction set of the microkernels, such as `avx2` [default: the host's best]
     #[arg(long, value_name = "NAME")]
     isa: Option<String>,
+    /// The GPU adapter: its number in `tenon devices`, or part of its name [default: the first]
+    #[arg(long, value_name = "N|NAME")]
+    adapter: Option<String>,
     /// A value of the ONNX graph to give, in place of the model's outputs
     #[arg(long, value_name = "NAME")]
     fetch: Vec<String>,
@@ -153,6 +165,7 @@ impl Common {
             stock: self.stock.clone(),
             threads: self.threads,
             instruction_set: self.isa.clone(),
+            adapter: self.adapter.clone(),
             fetch: self.fetch.clone(),
             seed: self.seed,
         })

@@ -8,7 +8,7 @@ use tenon::{Compiler, Model, Options, RunOptions, Source, Tensor, arrays};
 
 use crate::arguments::{Bench, Common, Emit, Inputs, Inspect, Opt, Run, Test};
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// How much of each output a summary shows.
 const SUMMARY_ROWS: usize = 10;
@@ -39,17 +39,57 @@ pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome
         times.push(timed_run()?);
     }
     times.sort_by(f64::total_cmp);
-    let (median, runs, dispatches) = (times[times.len() / 2], times.len(), model.dispatches());
+    let (median, runs) = (times[times.len() / 2], times.len());
+    let counts =
+        device_counts(&model, &inputs, arguments.profile, out)?.unwrap_or(vec![("dispatches", model.dispatches())]);
     if arguments.json {
-        let report = serde_json::json!({"load_ms": load, "first_run_ms": first, "median_ms": median, "runs": runs, "dispatches": dispatches});
+        let mut report = serde_json::json!({"load_ms": load, "first_run_ms": first, "median_ms": median, "runs": runs});
+        counts.into_iter().for_each(|(name, count)| report[name] = count.into());
         writeln!(out, "{report}")?;
     } else {
+        let counts: Vec<String> =
+            counts.iter().map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
         writeln!(
             out,
-            "load {load:.2} ms, first run {first:.3} ms, median of {runs} runs {median:.4} ms, {dispatches} dispatches"
+            "load {load:.2} ms, first run {first:.3} ms, median of {runs} runs {median:.4} ms, {}",
+            counts.join(", ")
         )?;
     }
     Ok(())
+}
+
+type Counts = Option<Vec<(&'static str, usize)>>;
+
+/// What one more run sends to and from the GPU, if that is the target.
+#[cfg(feature = "gpu")]
+fn device_counts(model: &Model, inputs: &[&Tensor], profile: bool, out: &mut impl Write) -> Outcome<Counts> {
+    let Some(gpu) = model.gpu() else { return Ok(None) };
+    gpu.take_traffic();
+    if profile {
+        gpu.profile()?;
+    }
+    let traffic = model.run(inputs).map(|_| gpu.take_traffic())?;
+    traffic.times.iter().try_for_each(|(name, time)| writeln!(out, "{time:9.4} ms  {name}"))?;
+    Ok(Some(vec![
+        ("dispatches", traffic.dispatches),
+        ("submissions", traffic.submissions),
+        ("bytes_up", traffic.uploaded_bytes),
+        ("bytes_down", traffic.downloaded_bytes),
+    ]))
+}
+
+#[cfg(not(feature = "gpu"))]
+fn device_counts(_: &Model, _: &[&Tensor], _: bool, _: &mut impl Write) -> Outcome<Counts> {
+    Ok(None)
+}
+
+#[cfg(feature = "gpu")]
+pub fn devices(out: &mut impl Write) -> Outcome {
+    tenon::gpu::Adapter::find(None)?;
+    Ok(tenon::gpu::adapters()
+        .iter()
+        .enumerate()
+        .try_for_each(|(number, adapter)| writeln!(out, "{number}: {adapter}"))?)
 }
 
 pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
@@ -71,18 +111,25 @@ pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
             line(&report.name, report.time, rules.join(", "));
         }
         if arguments.stop_after.is_none()
+            && compiler.target() == tenon::Target::Cpu
             && let Ok(time) = compiler.time_code_generation(&program)
         {
             line("(generate code)", time, String::new());
         }
     }
-    match (arguments.emit, &arguments.output) {
-        (Emit::Ir, Some(path)) => tenon::save_program(path, &program)?,
-        (Emit::Ir, None) => write!(out, "{}", tenon::ir::print(&program).text)?,
-        (Emit::Clif, Some(path)) => {
-            tenon::write_files(&[(path.clone(), compiler.cranelift_ir(&program)?.into_bytes())])?
+    let text = match (arguments.emit, &arguments.output) {
+        (Emit::Ir, Some(path)) => return Ok(tenon::save_program(path, &program)?),
+        (Emit::Ir, None) => tenon::ir::print(&program).text,
+        (Emit::Clif, _) => compiler.cranelift_ir(&program)?,
+        #[cfg(feature = "gpu")]
+        (Emit::Wgsl, _) => {
+            let shaders = tenon::gpu::shaders(&program)?.into_iter().enumerate();
+            shaders.map(|(number, text)| format!("// shader {number}\n{text}\n")).collect()
         }
-        (Emit::Clif, None) => write!(out, "{}", compiler.cranelift_ir(&program)?)?,
+    };
+    match &arguments.output {
+        Some(path) => tenon::write_files(&[(path.clone(), text.into_bytes())])?,
+        None => write!(out, "{text}")?,
     }
     Ok(())
 }

@@ -23,6 +23,8 @@ fn main() -> ExitCode {
         Command::Opt(arguments) => commands::opt(&arguments, out),
         Command::Inspect(arguments) => commands::inspect(&arguments, out),
         Command::Operators(arguments) => commands::operators(&arguments, out),
+        #[cfg(feature = "gpu")]
+        Command::Devices => commands::devices(out),
         Command::Test(arguments) => commands::test(&arguments, out),
     };
     match outcome {

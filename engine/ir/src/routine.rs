@@ -188,6 +188,15 @@ impl Lowering {
 }
 
 impl Kernel {
+    pub fn result_type(&self) -> Result<Type> {
+        match &self.kind {
+            OpKind::Tiles(tiles) => Ok(tiles.ty.clone()),
+            OpKind::Structured(op) => Ok(op.ty()),
+            OpKind::Primitive(primitive) => primitive.result_type(&self.operands.iter().collect::<Vec<_>>()),
+            other => bail!("`{}` is not a kernel", other.name()),
+        }
+    }
+
     /// The extents of the grid, which has a task at each position, and the most threads that those are worth.
     pub fn grid(&self) -> (Vec<&Expr>, Expr) {
         let OpKind::Tiles(tiles) = &self.kind else { return (Vec::new(), Expr::ONE) };
@@ -212,6 +221,15 @@ impl Launch {
 }
 
 impl Routine {
+    /// All that it reads or gives.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.launches
+            .iter()
+            .flat_map(|launch| &launch.operands)
+            .chain(self.outputs.iter().map(|(place, _)| place))
+            .copied()
+    }
+
     /// Works out all that follows from the values of the symbols.
     pub fn extents(&self, bindings: &Bindings) -> Result<Extents> {
         let size = |ty: &Type| Tensor::byte_size(ty.dtype, &bindings.shape(ty)?);

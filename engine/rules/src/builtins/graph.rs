@@ -1,7 +1,7 @@
 //! Builtins that look at the graph. Each records what it saw, so that an edit there has the rule tried again.
 
 use smallvec::SmallVec;
-use tenon_ir::{Definition, Op, OpKind, Schedule, Touch, Value, bail, ensure};
+use tenon_ir::{Definition, Op, OpKind, Primitive, Schedule, Touch, Value, bail, ensure};
 
 use super::builtins;
 use crate::stop::Outcome;
@@ -20,6 +20,7 @@ builtins! {
     body(session, tensor) => session.open(tensor.tensor()?)?[1].clone(),
     is_scheduled(session, tensor) => matches!(session.graph.kind(tensor.tensor()?), Some(OpKind::Structured(op)) if op.schedule != Schedule::Plain),
     tile_counts(session, tensor) => tile_counts(session, tensor.tensor()?)?,
+    combiner(session, tensor) => combiner(session, tensor.tensor()?)?,
     has_symbols(session, tensor) => !session.graph.is_static(tensor.tensor()?),
     values(session) => values(session)?,
     region(session) => session.region,
@@ -81,6 +82,15 @@ fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     let same =
         |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;
     Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
+}
+
+fn combiner(session: &Session, tensor: Value) -> Outcome<Option<&'static str>> {
+    session.may_see_graph()?;
+    match session.graph.kind(tensor) {
+        Some(OpKind::Primitive(Primitive::Scan(function))) => Ok(Some(function.name())),
+        Some(OpKind::Primitive(Primitive::Scatter(function))) => Ok(function.map(|it| it.name())),
+        _ => bail!("expected a scan or a scatter"),
+    }
 }
 
 fn tile_counts(session: &mut Session, tensor: Value) -> Outcome<Datum> {

@@ -110,12 +110,7 @@ impl View {
 
 impl Emitter<'_> {
     fn kernel(&mut self, kernel: &Kernel, addresses: ir::Value, task: ir::Value) -> Result<()> {
-        let result = match &kernel.kind {
-            OpKind::Tiles(tiles) => tiles.ty.clone(),
-            OpKind::Structured(op) => op.ty(),
-            OpKind::Primitive(primitive) => primitive.result_type(&kernel.operands.iter().collect::<Vec<_>>())?,
-            other => bail!("`{}` is not a kernel", other.name()),
-        };
+        let result = kernel.result_type()?;
         let view = |(position, ty): (usize, &Type)| {
             View::dense(self.builder.ins().load(I64, ARGUMENT, addresses, 8 * position as i32), ty)
         };

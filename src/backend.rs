@@ -1,0 +1,79 @@
+//! The targets, behind one interface.
+
+use tenon_cpu::Cpu;
+use tenon_ir::{Halt, Program, Seed, Tensor};
+
+use crate::{Compiler, Result, Target};
+
+/// What all the variants of one model share.
+pub(crate) enum Backend {
+    Reference,
+    Cpu(Cpu),
+    /// The CPU runs the globals.
+    #[cfg(feature = "gpu")]
+    Gpu(std::sync::Arc<tenon_gpu::Gpu>, Cpu),
+}
+
+/// A program that is ready to run.
+pub(crate) struct Variant {
+    /// With generated code, this is only the interface.
+    pub program: Program,
+    pub code: Code,
+}
+
+pub(crate) enum Code {
+    Interpreted,
+    Cpu(Box<tenon_cpu::Executable>),
+    #[cfg(feature = "gpu")]
+    Gpu(Box<tenon_gpu::Executable>),
+}
+
+impl Backend {
+    pub fn new(compiler: &Compiler) -> Result<Backend> {
+        let cpu = || Cpu::new(compiler.isa, compiler.threads);
+        Ok(match compiler.target {
+            Target::Reference => Backend::Reference,
+            Target::Cpu => Backend::Cpu(cpu()),
+            #[cfg(feature = "gpu")]
+            Target::Gpu => Backend::Gpu(compiler.open_gpu()?.into(), cpu()),
+            #[cfg(not(feature = "gpu"))]
+            Target::Gpu => tenon_ir::bail!("this build has no GPU target: it needs the cargo feature `gpu`"),
+        })
+    }
+
+    /// `done_with` hears of each constant that need not stay in memory.
+    pub fn compile(&self, program: Program, done_with: &dyn Fn(&Tensor)) -> Result<Variant> {
+        let code = match self {
+            Backend::Reference => return Ok(Variant { program, code: Code::Interpreted }),
+            Backend::Cpu(cpu) => Code::Cpu(cpu.compile(&program, done_with)?.into()),
+            #[cfg(feature = "gpu")]
+            Backend::Gpu(gpu, cpu) => Code::Gpu(tenon_gpu::Executable::new(gpu, cpu, &program, done_with)?.into()),
+        };
+        Ok(Variant { program: program.interface(), code })
+    }
+}
+
+impl Variant {
+    pub fn run(&self, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
+        match &self.code {
+            Code::Interpreted => tenon_reference::run(&self.program, inputs, seed),
+            Code::Cpu(executable) => executable.run(inputs, seed),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(executable) => {
+                let inputs: Vec<tenon_gpu::DeviceTensor> = inputs.iter().map(|&input| input.clone().into()).collect();
+                let outputs = executable.run(&inputs.iter().collect::<Vec<_>>(), seed, &|_| true)?;
+                Ok(outputs.iter().filter_map(tenon_gpu::DeviceTensor::on_host).cloned().collect())
+            }
+        }
+    }
+
+    /// How many kernels one run launches, counting each loop and branch once.
+    pub fn launches(&self) -> usize {
+        match &self.code {
+            Code::Interpreted => 0,
+            Code::Cpu(executable) => executable.launches(),
+            #[cfg(feature = "gpu")]
+            Code::Gpu(executable) => executable.launches(),
+        }
+    }
+}

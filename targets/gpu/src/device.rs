@@ -1,0 +1,191 @@
+//! Finding and opening an adapter.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tenon_ir::{Error, Result, bail};
+use wgpu::{DeviceType, Features};
+
+use crate::memory::Pool;
+use crate::shaders::Shaders;
+use crate::wgsl::Abilities;
+
+/// A GPU, or a program that stands in for one.
+#[derive(Debug)]
+pub struct Adapter(wgpu::Adapter);
+
+/// The limits that kernels are kept within. A pipeline may set them below the adapter's.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// The most storage buffers that a shader can use.
+    pub bindings: usize,
+    /// The size of the largest.
+    pub binding_bytes: usize,
+    /// The bytes of memory that the threads of a workgroup share.
+    pub workgroup_memory: usize,
+}
+
+/// What has passed between the host and the device.
+#[derive(Debug, Clone, Default)]
+#[expect(missing_docs, reason = "each field counts what it names")]
+pub struct Traffic {
+    pub dispatches: usize,
+    pub submissions: usize,
+    pub uploaded_bytes: usize,
+    pub downloaded_bytes: usize,
+    /// If it is being profiled: the node and the milliseconds of each dispatch.
+    pub times: Vec<(String, f64)>,
+}
+
+/// An open device, with the memory and shaders that all the variants of one model share.
+pub struct Gpu {
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) limits: Limits,
+    pub(crate) abilities: Abilities,
+    pub(crate) pool: Arc<Pool>,
+    /// Runs take turns, as they would on the device anyway.
+    state: Mutex<State>,
+    failure: Arc<Mutex<Option<String>>>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub shaders: Shaders,
+    pub weights: crate::executable::Weights,
+    pub traffic: Traffic,
+    pub profiles: bool,
+}
+
+/// Every adapter, the likeliest to be fast first.
+pub fn adapters() -> Vec<Adapter> {
+    let descriptor = wgpu::InstanceDescriptor {
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    let mut adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()));
+    let order = [
+        DeviceType::DiscreteGpu,
+        DeviceType::IntegratedGpu,
+        DeviceType::VirtualGpu,
+        DeviceType::Other,
+        DeviceType::Cpu,
+    ];
+    adapters.sort_by_key(|adapter| order.iter().position(|kind| *kind == adapter.get_info().device_type));
+    adapters.into_iter().map(Adapter).collect()
+}
+
+impl Adapter {
+    /// The adapter at this position among [`adapters`], or the first whose description has this text; else the first.
+    pub fn find(wanted: Option<&str>) -> Result<Adapter> {
+        let mut all = adapters();
+        let fits = |(position, adapter): (usize, &Adapter)| match wanted {
+            Some(wanted) if let Ok(number) = wanted.parse::<usize>() => number == position,
+            _ => adapter.to_string().to_lowercase().contains(&wanted.unwrap_or_default().to_lowercase()),
+        };
+        match all.iter().enumerate().position(fits) {
+            Some(position) => Ok(all.swap_remove(position)),
+            None if all.is_empty() => {
+                bail!("there is no GPU adapter: this target needs a Vulkan, Metal or Direct3D 12 driver")
+            }
+            None => bail!("no GPU adapter matches `{}`; `tenon devices` lists them", wanted.unwrap_or_default()),
+        }
+    }
+
+    /// Values for the parameters in `patterns/lib/target.pat`.
+    pub fn machine_parameters(&self) -> [(&'static str, i64); 4] {
+        let Limits { bindings, binding_bytes, workgroup_memory } = self.limits();
+        [
+            ("software_adapter", self.is_software().into()),
+            ("max_bindings", bindings as i64),
+            ("max_binding_bytes", binding_bytes as i64),
+            ("workgroup_memory", workgroup_memory as i64),
+        ]
+    }
+
+    /// Opens a device, within these limits as well as its own.
+    pub fn open(&self, wanted: Limits) -> Result<Gpu> {
+        let (own, info) = (self.limits(), self.0.get_info());
+        let limits = Limits {
+            bindings: own.bindings.min(wanted.bindings),
+            binding_bytes: own.binding_bytes.min(wanted.binding_bytes).max(256),
+            workgroup_memory: own.workgroup_memory.min(wanted.workgroup_memory),
+        };
+        let features = self.0.features()
+            & (Features::SHADER_INT64 | Features::SHADER_F64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY);
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: features,
+            required_limits: self.0.limits(),
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(self.0.request_device(&descriptor))
+            .map_err(|error| Error(format!("cannot open {self}: {error}")))?;
+        // By default wgpu panics.
+        let failure: Arc<Mutex<Option<String>>> = Arc::default();
+        let noted = failure.clone();
+        device.on_uncaptured_error(Arc::new(move |error| _ = lock(&noted).get_or_insert_with(|| error.to_string())));
+        let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
+        let abilities = Abilities {
+            part_bytes: 1 << limits.binding_bytes.ilog2(),
+            workgroup_memory: limits.workgroup_memory,
+            subgroup: has_subgroups.then_some(info.subgroup_min_size as usize),
+            has_i64: features.contains(Features::SHADER_INT64),
+            has_f64: features.contains(Features::SHADER_F64),
+            cuts_loops: self.is_software(),
+        };
+        Ok(Gpu { device, queue, limits, abilities, pool: Arc::default(), state: Mutex::default(), failure })
+    }
+
+    fn is_software(&self) -> bool {
+        self.0.get_info().device_type == DeviceType::Cpu
+    }
+
+    fn limits(&self) -> Limits {
+        let limits = self.0.limits();
+        Limits {
+            bindings: limits.max_storage_buffers_per_shader_stage.min(64) as usize,
+            binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 30) as usize,
+            workgroup_memory: limits.max_compute_workgroup_storage_size as usize,
+        }
+    }
+}
+
+impl std::fmt::Display for Adapter {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let info = self.0.get_info();
+        write!(f, "{} ({:?}, {}, {} {})", info.name, info.device_type, info.backend, info.driver, info.driver_info)
+    }
+}
+
+impl Gpu {
+    /// The traffic since this was last called.
+    pub fn take_traffic(&self) -> Traffic {
+        std::mem::take(&mut self.state().traffic)
+    }
+
+    /// Has each later dispatch timed, which makes runs slower.
+    pub fn profile(&self) -> Result<()> {
+        tenon_ir::ensure!(
+            self.device.features().contains(Features::TIMESTAMP_QUERY),
+            "this adapter cannot time its work"
+        );
+        self.state().profiles = true;
+        Ok(())
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Fails if wgpu has reported an error since this was last called.
+    pub(crate) fn check(&self) -> Result<()> {
+        lock(&self.failure).take().map_or(Ok(()), |message| Err(failure(message)))
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn failure(error: impl std::fmt::Display) -> Error {
+    Error(format!("the GPU failed: {error}"))
+}

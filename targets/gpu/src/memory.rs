@@ -1,0 +1,162 @@
+//! Buffers on the device, and the pool that they return to.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tenon_ir::{DType, Result, Shaped, Tensor, ensure};
+use wgpu::BufferUsages;
+
+use crate::device::{Gpu, lock};
+
+/// A tensor that may be on the host, on the device, or both.
+#[derive(Debug, Clone)]
+pub struct DeviceTensor {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) host: Option<Tensor>,
+    pub(crate) data: Option<Arc<Data>>,
+}
+
+/// A tensor's elements, in as many buffers as the size of a binding makes them need.
+#[derive(Debug)]
+pub struct Data {
+    /// The tensor's own type, or a narrower one that holds all its values.
+    pub dtype: DType,
+    pub bytes: usize,
+    pub parts: Vec<Lease>,
+}
+
+/// What a buffer is for. Commands run in order, so one for work is free as soon as its last reader is recorded. But
+/// uploads all happen before a submission's commands, so those buffers are kept apart, and held until it ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Work,
+    Upload,
+    Download,
+    /// It has its exact size, and is not pooled.
+    Weight,
+}
+
+/// A buffer that goes back to its pool when dropped.
+#[derive(Debug)]
+pub struct Lease {
+    pub buffer: wgpu::Buffer,
+    pub id: u64,
+    purpose: Purpose,
+    pool: Arc<Pool>,
+}
+
+/// Of the free buffers of one size the oldest is taken, so that equal runs use the same ones and their bind groups.
+#[derive(Debug, Default)]
+pub struct Pool {
+    free: Mutex<BTreeMap<(Purpose, u64, u64), wgpu::Buffer>>,
+    made: AtomicU64,
+}
+
+impl DeviceTensor {
+    /// The tensor on the host, if it is there.
+    pub fn on_host(&self) -> Option<&Tensor> {
+        self.host.as_ref()
+    }
+}
+
+impl From<Tensor> for DeviceTensor {
+    fn from(tensor: Tensor) -> DeviceTensor {
+        DeviceTensor { dtype: tensor.dtype(), shape: tensor.shape().into(), host: Some(tensor), data: None }
+    }
+}
+
+impl Shaped for DeviceTensor {
+    fn form(&self) -> (DType, &[usize]) {
+        (self.dtype, &self.shape)
+    }
+}
+
+impl Data {
+    pub fn is_upload(&self) -> bool {
+        self.parts[0].purpose == Purpose::Upload
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.purpose != Purpose::Weight {
+            lock(&self.pool.free).insert((self.purpose, self.buffer.size(), self.id), self.buffer.clone());
+        }
+    }
+}
+
+impl Gpu {
+    /// How many buffers a tensor of this size needs.
+    pub(crate) fn parts(&self, bytes: usize) -> usize {
+        bytes.div_ceil(self.abilities.part_bytes).max(1)
+    }
+
+    pub(crate) fn allocate(&self, purpose: Purpose, dtype: DType, bytes: usize) -> Result<Data> {
+        ensure!(
+            bytes < 1 << 32 && bytes / dtype.size() < 1 << 31,
+            "a tensor of {bytes} bytes is too large for the GPU target: the limits are 4 GiB and 2^31 elements"
+        );
+        let most = self.abilities.part_bytes;
+        Ok(Data {
+            dtype,
+            bytes,
+            parts: (0..self.parts(bytes)).map(|part| self.lease(purpose, most.min(bytes - part * most))).collect(),
+        })
+    }
+
+    /// Copies bytes to the device, before the commands of the next submission.
+    pub(crate) fn upload(&self, purpose: Purpose, dtype: DType, bytes: &[u8]) -> Result<Data> {
+        let data = self.allocate(purpose, dtype, bytes.len())?;
+        data.parts
+            .iter()
+            .zip(bytes.chunks(self.abilities.part_bytes))
+            .for_each(|(lease, bytes)| self.write(lease, bytes));
+        Ok(data)
+    }
+
+    pub(crate) fn write(&self, lease: &Lease, bytes: &[u8]) {
+        let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
+        self.queue.write_buffer(&lease.buffer, 0, words);
+        if !rest.is_empty() {
+            self.queue.write_buffer(&lease.buffer, words.len() as u64, &[rest, &[0; 3]].concat()[..4]);
+        }
+    }
+
+    /// A buffer of at least this size. There are four sizes to each doubling, and no buffer is empty.
+    pub(crate) fn lease(&self, purpose: Purpose, bytes: usize) -> Lease {
+        let step = if purpose == Purpose::Weight { 16 } else { (bytes.next_power_of_two() / 8).max(256) };
+        let size = bytes.max(1).next_multiple_of(step) as u64;
+        let free = lock(&self.pool.free).extract_if((purpose, size, 0)..=(purpose, size, u64::MAX), |_, _| true).next();
+        let (id, buffer) = free.map(|((.., id), buffer)| (id, buffer)).unwrap_or_else(|| {
+            let usage = BufferUsages::COPY_DST
+                | match purpose {
+                    Purpose::Download => BufferUsages::MAP_READ,
+                    Purpose::Upload => BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::UNIFORM,
+                    _ => BufferUsages::STORAGE | BufferUsages::COPY_SRC,
+                };
+            let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+            (self.pool.made.fetch_add(1, Ordering::Relaxed), self.device.create_buffer(&descriptor))
+        });
+        Lease { buffer, id, purpose, pool: self.pool.clone() }
+    }
+
+    /// Each buffer of some data, and how many of its bytes are in use.
+    pub(crate) fn sized_parts<'a>(&self, data: &'a Data) -> impl Iterator<Item = (&'a Lease, usize)> + use<'a> {
+        let most = self.abilities.part_bytes;
+        data.parts.iter().enumerate().map(move |(part, lease)| (lease, most.min(data.bytes - part * most)))
+    }
+
+    /// Whether some data is on this device and not another.
+    pub(crate) fn holds(&self, data: &Data) -> bool {
+        Arc::ptr_eq(&data.parts[0].pool, &self.pool)
+    }
+}
+
+/// The bytes of an f32 tensor as bf16, if that loses nothing.
+pub fn narrowed(tensor: &Tensor) -> Option<Vec<u8>> {
+    let elements = tensor.data().as_chunks::<4>().0;
+    let is_exact = tensor.dtype() == DType::F32 && elements.iter().all(|bytes| bytes[..2] == [0, 0]);
+    is_exact.then(|| elements.iter().flat_map(|bytes| [bytes[2], bytes[3]]).collect())
+}

@@ -1,0 +1,172 @@
+// What generated code calls for the arithmetic that WGSL lacks, or defines too loosely. FLOAT and INTEGER stand for
+// each such type, and WORDS for how many a FLOAT takes, which decides how long its series are.
+
+fn floor_quotient(a: i32, b: i32) -> i32 {
+  let quotient = a / b;
+  return select(quotient - i32((quotient * b != a) & ((a < 0) != (b < 0))), 0, b == 0);
+}
+
+// A call keeps a constant divisor of zero from being refused when the shader is built.
+fn quotient_INTEGER(a: INTEGER, b: INTEGER) -> INTEGER { return a / b; }
+
+fn f32_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn f64_of_bits(bits: u64) -> f64 { return bitcast<f64>(bits); }
+fn infinity_FLOAT() -> FLOAT { return FLOAT(f32_of_bits(0x7f800000u)); }
+fn nan_FLOAT() -> FLOAT { return FLOAT(f32_of_bits(0x7fc00000u)); }
+
+// A driver may assume that there is no NaN, so it is found by its bits.
+fn is_nan_f32(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u; }
+fn is_nan_f64(x: f64) -> bool { return (bitcast<u64>(x) << 1u) > (0x7fflu << 53u); }
+fn is_negative_f32(x: f32) -> bool { return bitcast<i32>(x) < 0; }
+fn is_negative_f64(x: f64) -> bool { return bitcast<i64>(x) < 0li; }
+fn with_sign_f32(x: f32, of_sign: f32) -> f32 {
+  return bitcast<f32>((bitcast<u32>(x) & 0x7fffffffu) | (bitcast<u32>(of_sign) & 0x80000000u));
+}
+fn with_sign_f64(x: f64, of_sign: f64) -> f64 {
+  return bitcast<f64>(((bitcast<u64>(x) << 1u) >> 1u) | ((bitcast<u64>(of_sign) >> 63u) << 63u));
+}
+
+fn equal_FLOAT(a: FLOAT, b: FLOAT) -> bool { return (a == b) & !is_nan_FLOAT(a) & !is_nan_FLOAT(b); }
+fn less_FLOAT(a: FLOAT, b: FLOAT) -> bool { return a < b; }
+fn less_equal_FLOAT(a: FLOAT, b: FLOAT) -> bool { return a <= b; }
+fn min_FLOAT(a: FLOAT, b: FLOAT) -> FLOAT { return select(select(min(a, b), b, is_nan_FLOAT(b)), a, is_nan_FLOAT(a)); }
+fn max_FLOAT(a: FLOAT, b: FLOAT) -> FLOAT { return select(select(max(a, b), b, is_nan_FLOAT(b)), a, is_nan_FLOAT(a)); }
+
+// Long division: each step takes off the divisor times a power of two, which is exact.
+fn rem_FLOAT(a: FLOAT, b: FLOAT) -> FLOAT {
+  if is_nan_FLOAT(a) | is_nan_FLOAT(b) | (abs(a) == infinity_FLOAT()) | (b == 0) { return nan_FLOAT(); }
+  var rest = abs(a);
+  var part = abs(b);
+  for (var n = 0; n < 2100 && part <= rest * 0.5; n++) { part *= 2; }
+  for (var n = 0; n < 2100 && part >= abs(b) && rest >= abs(b); n++) {
+    rest -= select(0, part, rest >= part);
+    part *= 0.5;
+  }
+  return with_sign_FLOAT(rest, a);
+}
+
+fn exp_f32(x: f32) -> f32 { return exp(x); }
+fn exp_f64(x: f64) -> f64 {
+  let n = round(clamp(x, -800, 800) * 1.4426950408889634);
+  let r = fma(n, -1.9082149292705877e-10, fma(n, -0.6931471803691238, clamp(x, -800, 800)));
+  var sum = 1lf;
+  for (var k = 14; k > 0; k--) { sum = 1 + sum * r / f64(k); }
+  let half = i64(i32(n) / 2);
+  let scales = vec2(half, i64(i32(n)) - half) + 1023li;
+  return select(sum * bitcast<f64>(scales.x << 52u) * bitcast<f64>(scales.y << 52u), x, is_nan_f64(x));
+}
+
+// The logarithm of a number from about 0.7 to 1.4. WGSL's own has only a small absolute error there.
+fn log_near_one_FLOAT(x: FLOAT) -> FLOAT {
+  let s = (x - 1) / (x + 1);
+  var sum = FLOAT(0);
+  for (var k = 5 * WORDS; k >= 0; k--) { sum = 1 / FLOAT(2 * k + 1) + sum * s * s; }
+  return 2 * s * sum;
+}
+fn log_f32(x: f32) -> f32 {
+  return select(select(log(x), log_near_one_f32(x), abs(x - 1) < 0.3), nan_f32(), (x < 0) | is_nan_f32(x));
+}
+fn log_f64(x: f64) -> f64 {
+  if !(x > 0) | (x == infinity_f64()) | is_nan_f64(x) { return f64(log_f32(select(f32(x), -1, x < 0))); }
+  let exponent = (bitcast<i64>(x * 1.4142135623730951) >> 52u) - 1023li;
+  let fraction = bitcast<f64>(bitcast<i64>(x) - (exponent << 52u));
+  return f64(i32(exponent)) * 0.6931471805599453 + log_near_one_f64(fraction);
+}
+
+fn tanh_FLOAT(x: FLOAT) -> FLOAT {
+  let y = 2 * min(abs(x), 20);
+  var series = FLOAT(1);
+  for (var k = 7 * WORDS; k > 1; k--) { series = 1 + series * y * (1 / FLOAT(k)); }
+  let grown = select(exp_FLOAT(y) - 1, series * y, y < 0.4);
+  return select(with_sign_FLOAT(grown / (grown + 2), x), x, is_nan_FLOAT(x));
+}
+
+// The Maclaurin series, and beyond it formula 7.1.26 of Abramowitz and Stegun.
+fn erf_f32(x: f32) -> f32 {
+  let s = x * x;
+  let near = x * (1.1283791671 + s * (-0.3761263890 + s * (0.1128379167 + s * (-0.0268661706 + s * (0.0052239776 - s * 0.0008548327)))));
+  let t = 1 / (1 + 0.3275911 * abs(x));
+  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  return select(with_sign_f32(1 - tail * exp(-s), x), near, s < 0.25);
+}
+
+fn beyond_quarters_f32(x: f32, n: f32) -> f32 {
+  return fma(n, -7.549790126404332e-8, fma(n, -4.837512969970703e-4, fma(n, -1.5703125, x)));
+}
+fn beyond_quarters_f64(x: f64, n: f64) -> f64 {
+  return fma(n, -6.077100506506192e-11, fma(n, -1.5707963267341256, x));
+}
+
+// The sine of x and some more quarter turns. WGSL's own is only good to 1 part in 2,000, and only near zero.
+fn turned_sin_FLOAT(x: FLOAT, quarters: i32) -> FLOAT {
+  let n = round(x * 0.6366197723675814);
+  let r = clamp(beyond_quarters_FLOAT(x, n), -1, 1);
+  let quadrant = i32(n - 4 * floor(n * 0.25)) + quarters;
+  var sine = FLOAT(1);
+  var cosine = FLOAT(1);
+  for (var k = 8 * WORDS + 2; k > 0; k -= 2) {
+    sine = 1 - sine * r * r * (1 / FLOAT(k * (k + 1)));
+    cosine = 1 - cosine * r * r * (1 / FLOAT(k * (k - 1)));
+  }
+  let value = select(sine * r, cosine, (quadrant & 1) == 1);
+  return select(select(value, -value, (quadrant & 2) == 2), nan_FLOAT(), is_nan_FLOAT(x) | (abs(x) == infinity_FLOAT()));
+}
+fn sin_FLOAT(x: FLOAT) -> FLOAT { return turned_sin_FLOAT(x, 0); }
+fn cos_FLOAT(x: FLOAT) -> FLOAT { return turned_sin_FLOAT(x, 1); }
+
+// Halving the angle twice makes the series short.
+fn atan_FLOAT(x: FLOAT) -> FLOAT {
+  var t = select(abs(x), 1 / abs(x), abs(x) > 1);
+  t /= 1 + sqrt(1 + t * t);
+  t /= 1 + sqrt(1 + t * t);
+  var sum = FLOAT(0);
+  for (var k = 6 * WORDS; k >= 0; k--) { sum = 1 / FLOAT(2 * k + 1) - sum * t * t; }
+  return with_sign_FLOAT(select(4 * t * sum, 1.5707963267948966 - 4 * t * sum, abs(x) > 1), x);
+}
+
+// WGSL's own is not defined for a negative base. A small whole power is multiplied out, so that it can be exact.
+fn pow_FLOAT(a: FLOAT, b: FLOAT) -> FLOAT {
+  if (b == 0 && !is_nan_FLOAT(b)) | (a == 1 && !is_nan_FLOAT(a)) { return 1; }
+  if is_nan_FLOAT(a) | is_nan_FLOAT(b) { return nan_FLOAT(); }
+  let is_whole = floor(b) == b;
+  if is_whole && abs(b) < 64 {
+    var power = FLOAT(1);
+    for (var bit = 32; bit > 0; bit /= 2) { power = power * power * select(1, a, (i32(abs(b)) & bit) != 0); }
+    return select(power, 1 / power, b < 0);
+  }
+  if a < 0 && !is_whole && abs(a) != infinity_FLOAT() { return nan_FLOAT(); }
+  let magnitude = select(exp_FLOAT(b * log_FLOAT(abs(a))), 1, abs(a) == 1);
+  return select(magnitude, -magnitude, is_negative_FLOAT(a) && is_whole && floor(b * 0.5) != b * 0.5);
+}
+
+fn to_bf16(x: f32) -> u32 {
+  let bits = bitcast<u32>(x);
+  return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan_f32(x));
+}
+
+// f8e8m0 is only an exponent.
+fn from_power(code: u32) -> f32 { return bitcast<f32>(select(max(code << 23u, 0x400000u), 0x7fc00000u, code == 255u)); }
+fn to_power(x: f32) -> u32 {
+  let bits = bitcast<u32>(x) & 0x7fffffffu;
+  let code = select((bits + 0x3fffffu + ((bits >> 23u) & 1u)) >> 23u, u32(bits > 0x600000u), bits < 0x800000u);
+  return select(min(code, 255u), 255u, x < 0);
+}
+
+// Any other narrow float, from its mantissa's width, its bias, and the codes of its sign and its special values.
+fn widened(code: u32, width: u32, bias: i32, sign_bit: u32, greatest: u32, infinity: u32, nan: u32) -> f32 {
+  let magnitude = code & (sign_bit - 1u);
+  let exponent = max(magnitude >> width, 1u);
+  let scale = bitcast<f32>(u32(i32(exponent - width) - bias + 127) << 23u);
+  let number = select(f32(magnitude - ((exponent - 1u) << width)) * scale, infinity_f32(), magnitude == infinity);
+  let signed = bitcast<f32>(bitcast<u32>(number) | select(0u, 0x80000000u, (code & sign_bit) != 0u));
+  return select(signed, nan_f32(), (code == nan) | ((magnitude > greatest) & (magnitude != infinity)));
+}
+fn narrowed(x: f32, width: u32, bias: i32, sign_bit: u32, greatest: u32, infinity: u32, nan: u32) -> u32 {
+  let exponent = clamp(i32(extractBits(bitcast<u32>(x), 23u, 8u)) - 127, 1 - bias, 32);
+  let steps = round(min(abs(x), 1e9) * bitcast<f32>(u32(i32(width) - exponent + 127) << 23u));
+  let rounded = (u32(exponent + bias - 1) << width) + u32(steps);
+  let overflow = select(select(greatest, nan, nan != 0xffffffffu), infinity, infinity != 0xffffffffu);
+  let magnitude = select(rounded, overflow, rounded > greatest);
+  let is_signed = is_negative_f32(x) & ((magnitude != 0u) | (nan != sign_bit));
+  return select(magnitude | select(0u, sign_bit, is_signed), select(nan, sign_bit, nan == 0xffffffffu), is_nan_f32(x));
+}
