@@ -78,7 +78,7 @@ impl Writer<'_> {
         let text = match function {
             Function::Select => format!("select({b}, {}, {a})", arguments[1]),
             Function::ToBits if dtype.bits() == 64 => format!("bitcast<i64>({a})"),
-            Function::ToBits => format!("i64({})", to_words(dtype, a)[0]),
+            Function::ToBits => format!("i64(u64({}))", to_words(dtype, a)[0]),
             Function::FromBits if dtype.bits() == 64 => format!("bitcast<{dtype}>({b})"),
             Function::FromBits => from_words(dtype, &[format!("u32({b})")]),
             _ if is_narrow_float(dtype) => {
@@ -152,7 +152,9 @@ impl Writer<'_> {
                     literal(high)
                 )
             }
-            _ => wrapped(to, format!("{ty}({value})")),
+// naga extends by the sign of the wider type, not of the value's own.
+(_, DType::I64 | DType::U64) if from.size() < 8 => format!("{ty}({}64({value}))", if from.is_signed() { 'i' } else { 'u' }),
+_ => wrapped(to, format!("{ty}({value})")),
         };
         self.text.value(text)
     }

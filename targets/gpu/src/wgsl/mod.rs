@@ -14,7 +14,7 @@ mod stage;
 mod text;
 
 use tenon_ir::routine::Kernel;
-use tenon_ir::{Access, DType, Expr, Graph, Loop, OpKind, Result, Schedule, Spread, Structured, Tiles, Type, bail};
+use tenon_ir::{Access, DType, Expr, Graph, Loop, OpKind, Result, Schedule, Spread, Structured, Tiles, Type, bail, ensure};
 
 pub use block::Blocks;
 pub use index::fits_i32;
@@ -316,13 +316,12 @@ impl Writer<'_> {
              let thread = i32({thread});\n{statements}}}\n",
             threads(&self.request.kernel.kind, self.request.way)
         );
-        let text = [head, memories, declarations, library::functions_of(&main), main].concat();
-        let words = || text.split(|letter: char| !letter.is_ascii_alphanumeric());
-        for (has, types) in [(self.abilities.has_f64, &["f64"][..]), (self.abilities.has_i64, &["i64", "u64"])] {
-            if let Some(lacking) = words().find(|word| !has && types.contains(word)) {
-                bail!("it computes in {lacking}, which this adapter lacks");
-            }
-        }
+let text = [head, memories, declarations, library::functions_of(&main), main].concat();
+let mentions = |types: &[&str]| text.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|word| types.contains(&word));
+let (doubles, longs) = (mentions(&["f64"]), mentions(&["i64", "u64"]));
+ensure!(self.abilities.has_f64 || !doubles, "it computes in f64, which this adapter lacks");
+ensure!(self.abilities.has_i64 || !longs, "it computes in 64-bit integers, which this adapter lacks");
+let text = if doubles { format!("enable wgpu_f64;\n{text}") } else { text };
         Ok(Shader { text, ..self.shader })
     }
 

@@ -3,7 +3,17 @@
 use tenon_ir::{DType, Expr, Function, Node, Read, Result, Scalar};
 
 use super::arithmetic::literal;
-use super::{Point, Writer};
+use super::{Parameter, Point, Writer};
+
+/// The argument to hide from the driver, which would take `x * 0`, `x - x` and `x / x` for constants even of NaN.
+fn folds_unsoundly(function: Function, arguments: &[Scalar]) -> Option<usize> {
+match function {
+_ if !matches!(arguments[0].dtype(), DType::F32 | DType::F64) => None,
+Function::Mul => arguments.iter().position(|it| it.as_number().is_some_and(|it| it.to_f64() == 0.0)),
+Function::Sub | Function::Div => (arguments[0] == arguments[1]).then_some(1),
+_ => None,
+}
+}
 
 impl Writer<'_> {
     /// The name of an expression's value at each point.
@@ -26,7 +36,11 @@ impl Writer<'_> {
                     && arguments.iter().all(is_small);
                 let values =
                     arguments.iter().map(|it| self.converted(it, if narrow { DType::I32 } else { it.dtype() }, points));
-                let values = values.collect::<Result<Vec<_>>>()?;
+                let mut values = values.collect::<Result<Vec<_>>>()?;
+if let Some(hidden) = folds_unsoundly(*function, arguments) {
+let (zero, bits) = (self.parameter(Parameter::Extent(Expr::ZERO)), format!("u{}", scalar.dtype().bits()));
+values[hidden].iter_mut().for_each(|it| *it = self.text.value(format!("bitcast<{}>(bitcast<{bits}>({it}) ^ {bits}({zero}))", scalar.dtype())));
+}
                 let dtype =
                     if narrow { DType::I32 } else { arguments[usize::from(*function == Function::Select)].dtype() };
                 let at = |n: usize| {
