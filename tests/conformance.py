@@ -19,6 +19,7 @@ from onnx.backend.test.case.test_case import TestCase
 from running import Refused, run_tenon, with_unknown_extents
 
 PASSING = Path(__file__).with_name("conformance.txt")
+FORMS = ("plain", "symbolic")
 
 
 def as_array(value: object) -> np.ndarray:
@@ -35,7 +36,7 @@ def agrees(found: np.ndarray, expected: np.ndarray, case: TestCase) -> bool:
     return np.allclose(found.astype(float), expected.astype(float), relative, case.atol, equal_nan=True)
 
 
-def fault(tenon: str, case: TestCase, form: str) -> str | None:
+def fault(tenon: str, pipeline: str, case: TestCase, form: str) -> str | None:
     """Why a case fails; None if it passes."""
     assert case.model and case.data_sets, "a node case comes with its model and data"
     graph = case.model.graph
@@ -43,10 +44,11 @@ def fault(tenon: str, case: TestCase, form: str) -> str | None:
         return "it needs values that are not tensors"
     inputs, outputs = case.data_sets[0]
     model = case.model if form == "plain" else with_unknown_extents(case.model)
+    feeds = {it.name: as_array(value) for it, value in zip(graph.input, inputs)}
     try:
-        found = run_tenon(tenon, model, {it.name: as_array(value) for it, value in zip(graph.input, inputs)})
+        found = run_tenon(tenon, model, feeds, pipeline)
     except Refused as refusal:
-        return str(refusal)
+        return None if refusal.is_allowed() else str(refusal)
     for number, (got, want) in enumerate(zip(found, outputs)):
         if not agrees(got, as_array(want), case):
             return f"output {number} is wrong"
@@ -56,25 +58,29 @@ def fault(tenon: str, case: TestCase, form: str) -> str | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenon", default="target/debug/tenon")
+    parser.add_argument("--pipeline", default="cpu")
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
     parser.add_argument("--bless", action="store_true")
     arguments = parser.parse_args()
 
     warnings.simplefilter("ignore")
     cases = {case.name: case for case in collect_testcases()}
-    names = sorted(cases) if arguments.bless else PASSING.read_text().split()
+    # Another version of onnx may lack some.
+    names = sorted(cases if arguments.bless else cases.keys() & PASSING.read_text().split())
 
-    def in_both_forms(name: str) -> str | None:
-        return fault(arguments.tenon, cases[name], "plain") or fault(arguments.tenon, cases[name], "symbolic")
+    def first_fault(name: str) -> str | None:
+        faults = (fault(arguments.tenon, arguments.pipeline, cases[name], form) for form in arguments.forms)
+        return next(filter(None, faults), None)
 
     with ThreadPoolExecutor() as pool:
-        faults = dict(zip(names, pool.map(in_both_forms, names)))
+        faults = dict(zip(names, pool.map(first_fault, names)))
     passing = [name for name in names if faults[name] is None]
     if arguments.bless:
         PASSING.write_text("\n".join(passing) + "\n")
     else:
         print(*(f"{name}: {reason}\n" for name, reason in faults.items() if reason is not None), sep="", end="")
     print(f"conformance: {len(passing)} passed, {len(names) - len(passing)} failed")
-    return int(not arguments.bless and len(passing) < len(names))
+    return int(not passing or not arguments.bless and len(passing) < len(names))
 
 
 if __name__ == "__main__":

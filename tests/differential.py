@@ -1,11 +1,12 @@
 """Runs the small models in tests/models/ in Tenon and in ONNX Runtime, and fails if their outputs differ.
 
 Each case is a line `# TITLE`, a line `opset N`, and a graph in ONNX's text syntax without its name. An input that is
-given a value is fed that value, and any other gets seeded noise. Each case runs on both targets, and then again with
-the extents of its float inputs unknown. Needs the onnx and onnxruntime packages.
+given a value is fed that value, and any other gets seeded noise. Each case runs as written, and again with the
+extents of its float inputs unknown. Needs the onnx and onnxruntime packages.
 """
 
 import argparse
+import itertools
 import os
 import re
 import sys
@@ -64,18 +65,20 @@ def agrees(found: np.ndarray, expected: np.ndarray) -> bool:
     return np.allclose(found, expected, tolerance, tolerance, equal_nan=True)
 
 
-def fault(tenon: str, text: str) -> str | None:
+def fault(tenon: str, pipelines: list[str], text: str) -> str | None:
     """Why a case fails; None if it passes."""
     model, inputs = parse(text)
     expected = expected_outputs(model, inputs)
-    for form, target in [("plain", "cpu"), ("plain", "reference"), ("symbolic", "cpu")]:
+    for pipeline, form in itertools.product(pipelines, ("plain", "symbolic")):
         try:
-            found = run_tenon(tenon, model if form == "plain" else with_unknown_extents(model), inputs, target)
+            found = run_tenon(tenon, model if form == "plain" else with_unknown_extents(model), inputs, pipeline)
         except Refused as refusal:
-            return f"{form}, on {target}: {refusal}"
+            if refusal.is_allowed():
+                continue
+            return f"{form}, on {pipeline}: {refusal}"
         for value, got, want in zip(model.graph.output, found, expected, strict=True):
             if not agrees(got, want):
-                return f"{form}, on {target}: `{value.name}` is\n{got!r}\nand not\n{want!r}"
+                return f"{form}, on {pipeline}: `{value.name}` is\n{got!r}\nand not\n{want!r}"
     return None
 
 
@@ -83,11 +86,12 @@ def main() -> int:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("pattern", nargs="?", default="", help="runs only the cases whose titles match")
     arguments.add_argument("--tenon", default="target/debug/tenon")
+    arguments.add_argument("--pipelines", nargs="+", default=["cpu", "reference"])
     options = arguments.parse_args()
 
     chosen = [(title, text) for title, text in cases() if re.search(options.pattern, title)]
     with ThreadPoolExecutor() as pool:
-        faults = list(pool.map(lambda case: fault(options.tenon, case[1]), chosen))
+        faults = list(pool.map(lambda case: fault(options.tenon, options.pipelines, case[1]), chosen))
     print(*(f"{title}: {reason}\n" for (title, _), reason in zip(chosen, faults) if reason), sep="", end="")
     print(f"differential: {faults.count(None)} passed, {len(faults) - faults.count(None)} failed")
     return int(not faults or any(faults))

@@ -1,6 +1,7 @@
 """Runs an ONNX model through the `tenon` command."""
 
 import copy
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,14 +18,18 @@ FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 class Refused(Exception):
     """The command failed, with this message."""
 
+    def is_allowed(self) -> bool:
+        """Whether it is one of the GPU target's documented refusals of f64."""
+        return re.search(r"the GPU target has no `\w+` of f64|in f64, which this adapter lacks", str(self)) is not None
 
-def run_tenon(tenon: str, model: onnx.ModelProto, inputs: Tensors, target: str = "cpu") -> list[np.ndarray]:
+
+def run_tenon(tenon: str, model: onnx.ModelProto, inputs: Tensors, pipeline: str) -> list[np.ndarray]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         onnx.save(model, folder / "model.onnx")
         for number, (input_name, array) in enumerate(inputs.items()):
             onnx.save_tensor(numpy_helper.from_array(array, input_name), folder / f"input_{number}.pb")
-        command = [tenon, "run", str(folder / "model.onnx"), "--inputs", name, "--output", name, "--target", target]
+        command = [tenon, "run", str(folder / "model.onnx"), "--inputs", name, "--output", name, "--pipeline", pipeline]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise Refused(f"exit {done.returncode}: {done.stderr}")

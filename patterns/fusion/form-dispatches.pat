@@ -15,6 +15,9 @@ param max_unscheduled = 32768
 # Whether a product with weights may join the dispatch of its users.
 param join_weight_products = true
 
+# The most trips of a member for each element of the root, since one thread or workgroup makes them all.
+param max_joined_trips = 9223372036854775807
+
 # The root of the dispatch that v belongs to.
 fact root_of(v) = match users(v) {
   [u, ..others]
@@ -33,13 +36,7 @@ fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
 fn joins(v, root) = depth_below(v) <= max_depth and (join_weight_products or not shares_weights(v))
   and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
   and all(not is_product(u) or feeds_rows(v, u) for u in users(v))
-  and runs_as_often(root, v)
-
-# Such a product is tiled by columns too, so that each thread reads only part of the weights.
-fn shares_weights(v) = is_product(v) and batch_axes(v) is []
-
-# Whether v is the left factor of a batched product, as the probabilities are in attention.
-fn feeds_rows(v, u) = not shares_weights(u) and all(product(u)[0] is read for read in reads_of(u, v))
+  and runs_as_often(root, v) and not known(trips(v) // max_joined_trips > count(root))
 
 # Leaves out the deepest members until the buffers fit. They form dispatches of their own when the step repeats.
 fn within_cap(root, members) =

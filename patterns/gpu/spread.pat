@@ -5,9 +5,12 @@
 # enough is used, so one program serves one row, a few, and many.
 param product_ways = [
   [
-    [[16, 8], [16, 8], 1, 1, 8, [96, 200, 0]],
-    [[16, 4], [16, 4], 1, 1, 16, [48, 120, 0]],
+    [[16, 8], [16, 8], 1, 1, 16, [96, 256, 0]],
+    [[16, 4], [16, 4], 1, 1, 32, [48, 240, 0]],
+    [[8, 4], [16, 4], 1, 1, 32, [24, 180, 0]],
+    [[1, 4], [8, 4], 32, 4, 0, [3, 0, 1024]],
     [[1, 4], [8, 4], 16, 4, 0, [3, 0, 128]],
+    [[4, 4], [8, 4], 8, 4, 0, [12, 0, 32]],
     [[1, 1], [4, 4], 64, 4, 0, [0, 0, 256]],
     [[8, 2], [16, 4], 1, 4, 0, [8, 0, 0]],
     [[1, 1], [16, 4], 8, 4, 0, [0, 0, 0]],
@@ -20,7 +23,7 @@ param product_ways = [
 
 # The threads of a workgroup for any other op, and for those of a tile.
 param group_threads = [256, 32]
-param tile_threads = [128, 8]
+param tile_threads = [256, 8]
 
 # How many workgroups keep the adapter busy.
 param enough_groups = [256, 8]
@@ -77,16 +80,19 @@ rule spread_in_tile: real in tiles
   v @ (tensor [..] _)
   if not is_scheduled(v)
   let threads = tile_threads[software_adapter]
-  => spread(v, [
-    if dot(v) != none then product_in_tile(v, threads)
-    else shared_by_lanes(v, threads, if is_map(v) then 1 else max(1, threads // power_above(count(v))), [0, 0, 0])
-  ])
+  => spread(v, [way_in_tile(v, threads, many_rows(v), 3), way_in_tile(v, threads, 1, 0)])
+
+fn many_rows(v) = power_above(prod(take([1, ..shape(v)], -1)))
 
 # A workgroup has all the rows of the tile. Threads that the columns cannot use share the sum.
-fn product_in_tile(v, threads) = {
-  let [rows, columns] = [power_above(prod(take(shape(v), -1))), power_above(ceil_div(shape(v)[-1], 4))];
-  let each = min(rows, [4, 8][software_adapter]);
-  let down = min(rows // each, threads);
-  let across = min(columns, threads // down);
-  [[], [down, each], [across, 4], threads // down // across, 4, 0, [0, 0, 0]]
-}
+fn way_in_tile(v, threads, rows, least) =
+  if dot(v) != none then {
+    let each = min(rows, [4, 8][software_adapter]);
+    let down = min(rows // each, threads);
+    let across = min(power_above(ceil_div(shape(v)[-1], 4)), threads // down);
+    [[], [down, each], [across, 4], threads // down // across, 4, 0, [least, 0, 0]]
+  }
+  else {
+    let lanes = if is_map(v) then 1 else max(1, threads // power_above(rows * [1, ..shape(v)][-1]));
+    shared_by_lanes(v, threads, lanes, [0, 0, 0])
+  }

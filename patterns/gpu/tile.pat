@@ -5,6 +5,12 @@
 param group_rows = [4, 8]
 param attention_rows = [16, 8]
 
+# With fewer rows than this, the factors are read too often. The temporaries then go to a buffer instead.
+param least_attention_rows = [8, 8]
+
+# The bytes of workgroup memory that temporaries leave free.
+param reserved_memory = 12 KiB
+
 # How many elements a workgroup should have at least.
 param group_elements = 512
 
@@ -22,15 +28,24 @@ fn group_tiling(root, members) = {
   let shared = without(all_axes(root), [axis for x in members for axis in missing_axes(x, root)]);
   let products = [x for x in members if dot(x) != none];
   let batch = [axis for axis in shared if any(axis in pick(axes_in(x, root), dot_batch_axes(x)) for x in products)];
-  let stored = [prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared]) for x in drop(members, 1)];
-  # The temporaries take at most half of the memory, which leaves room to round them up.
-  let fitting = max(1, workgroup_memory // 8 // max([1, ..stored]));
+  let fitting = rows_that_fit([row_length(x, root, shared) for x in drop(members, 1)]);
+  let least = if products == [] then 1 else least_attention_rows[software_adapter];
   let span = max([1, ..[row_span(x, root, shared) for x in members]]);
   let wanted = if products != [] then attention_rows[software_adapter]
     else if known(span > 2 * group_elements) and software_adapter == 0 then 1
     else max(group_rows[software_adapter], group_elements // upper_bound(span));
-  [..[[axis, 1] for axis in batch], ..rows_of_tile(root, without(shared, batch), min(wanted, fitting))]
+  [..[[axis, 1] for axis in batch], ..rows_of_tile(root, without(shared, batch), min(wanted, max(least, fitting)))]
 }
+
+fn row_length(x, root, shared) = prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
+
+# A temporary of unknown size is rounded up to a power of two. Some memory is kept for threads to combine their sums.
+fn rows_that_fit(lengths) = {
+  let [room, unknown] = [(workgroup_memory - reserved_memory) // 4, [n for n in lengths if not is_static(n)]];
+  max(1, if unknown is [] then room // max(1, sum(lengths)) else power_below(room // len(unknown)) // max([1, ..lengths]))
+}
+
+fn power_below(n) = first(shift_left(1, bit) for bit in reverse(range(31)) if shift_left(1, bit) <= n) ?? 0
 
 # Tile sizes for some axes that together hold at most so many positions, filling the innermost first.
 fn rows_of_tile(v, axes, most) = match axes {

@@ -12,6 +12,6 @@ fact is_clonable(v) = is_map(v)
 # The largest map, in scalar nodes, that a product computes as it loads its factor.
 param max_prologue = 6
 
-# Its user is a product, or the dispatch that one has become.
+# Its user is a product that it cannot share a tile with, or the dispatch that one has become.
 fn is_prologue(v) = size(body(v)) <= max_prologue and not is_costly(v) and not is_lookup(v) and not is_output(v)
-  and match users(v) { [u] => is_product(u) or name(u) == "dispatch", _ => false }
+  and match users(v) { [u] => is_product(u) and not feeds_rows(v, u) or name(u) == "dispatch", _ => false }

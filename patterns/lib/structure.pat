@@ -113,7 +113,13 @@ fact is_product(v) = is_reduction(v) and not product(v) is none
 # The axes of a product along which both factors vary.
 fn batch_axes(v) = [axis for [axis, i] in enumerate(loops(v)) if all(uses(read, i) for read in factors(v))]
 
-# The same for factors that may be any expressions, such as padded reads.
+# Such a product is tiled by columns too, so that each thread reads only part of the weights.
+fn shares_weights(v) = is_product(v) and batch_axes(v) is []
+
+# Whether v is the left factor of a batched product, as the probabilities are in attention.
+fn feeds_rows(v, u) = not shares_weights(u) and all(product(u)[0] is read for read in reads_of(u, v))
+
+# Like `product`, for factors that may be any expressions, such as padded reads.
 fact dot(v) = first(
   [left, right]
   for [sum [..] a * b] in [innermost_reductions(v)]

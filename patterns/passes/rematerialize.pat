@@ -9,9 +9,11 @@ param recompute_costly = false
 # The largest body that a consumer may grow to.
 param max_rematerialized = 96
 
-# The cost rule. A map that is read once, by one consumer, is not computed any more often than before.
+# The cost rule. A map that is read once, by one consumer, is not computed any more often than before. A product would
+# compute it again for every few columns.
 fn is_worth_it(x) =
-  (recompute_costly or not is_costly(x) or all(is_map(u) for u in users(x)) and use_count(x) == 1)
+  (not is_costly(x) or all(is_map(u) for u in users(x)) and use_count(x) == 1
+    or recompute_costly and not any(is_product(u) for u in users(x)))
   and (size(body(x)) <= max_recomputed or use_count(x) == 1 and reads_once(users(x)[0], x))
 
 # Unless every consumer takes it, the map stays and its work is only doubled. A microkernel needs its factors in memory.

@@ -7,6 +7,8 @@ mod docs;
 mod extending;
 mod fuzz;
 mod golden;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod language;
 mod minilm;
 mod onnx;

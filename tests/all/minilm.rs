@@ -34,6 +34,22 @@ fn one_compilation_serves_every_batch_and_length() {
 
 #[test]
 #[ignore = "needs the model"]
+#[cfg(feature = "gpu")]
+fn the_gpu_takes_few_dispatches_and_one_submission() {
+    let inputs = [2000, 1, 0].map(|first: i64| {
+        Tensor::from_slice(&[1, 16], &Vec::from_iter((0..16).map(|n| first + first / 1000 * n))).unwrap()
+    });
+    let expected = Model::load(file(), &Options::default()).unwrap().run(&inputs.each_ref()).unwrap();
+    for pipeline in ["gpu", "gpu-discrete"].into_iter().filter(|_| crate::support::has_adapter()) {
+        let model = Model::load(file(), &Options { pipeline: Some(pipeline.into()), ..Options::default() }).unwrap();
+        assert_close(&model.run(&inputs.each_ref()).unwrap(), &expected);
+        let traffic = model.gpu().unwrap().take_traffic();
+        assert!(traffic.dispatches <= 60 && traffic.submissions == 1, "{traffic:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs the model"]
 fn each_softmax_and_layer_norm_is_one_dispatch_and_shapes_are_none() {
     let compiler = Compiler::new(&Options::default()).unwrap();
     let mut program = compiler.import(&Source::read(&file()).unwrap()).unwrap();

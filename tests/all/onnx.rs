@@ -65,7 +65,8 @@ fn one_compilation_serves_an_input_that_is_a_shape() {
             assert_eq!((y.shape(), y.data()), (&shape[..], x.data()));
         }
         assert_eq!(model.compilations(), 1);
-        assert_error(load(graph("100"), &options), "decides a shape");
+        let long = Tensor::from_slice(&[100], &[1_i64; 100]).unwrap();
+        assert_error(load(graph("100"), &options).and_then(|model| model.run(&[&x, &long])), "decides a shape");
     }
 }
 

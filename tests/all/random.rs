@@ -1,12 +1,12 @@
-//! Random graphs, on the CPU with each instruction set and on the reference target.
+//! Random graphs, on the CPU with each instruction set, on the GPU, and on the reference target.
 
 use std::num::NonZeroUsize;
 
 use fastrand::Rng;
-use tenon::ir::{Bindings, Function};
+use tenon::ir::{Bindings, Function, Number};
 use tenon::{Compiler, DType, Model, Options, RunOptions, Source, Target, Tensor, Type, samples};
 
-use crate::support::{both_targets, run};
+use crate::support::run;
 
 /// A program under construction. Its values stay small, so that errors stay comparable.
 struct Builder {
@@ -191,6 +191,48 @@ fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("TENON_SEEDS").map_or(150, |count| count.parse().unwrap())
 }
 
+/// The outputs and the inputs for two values of the symbol.
+fn cases(reference: &Model) -> [(Vec<Tensor>, Vec<Tensor>); 2] {
+    [1, 9].map(|n| {
+        let mut symbols = Bindings::default();
+        symbols.set("n".into(), n);
+        let inputs: Vec<Tensor> =
+            reference.inputs().iter().map(|(name, ty)| samples::generate(name, ty, &symbols).unwrap()).collect();
+        (reference.run(&Vec::from_iter(&inputs)).unwrap(), inputs)
+    })
+}
+
+fn assert_agree(found: &[Tensor], expected: &[Tensor], context: &str) {
+    for (found, expected) in found.iter().zip(expected) {
+        assert_eq!(found.ty(), expected.ty());
+        // The terms are near 1, so a sum that cancels still has an error on that scale.
+        for (a, b) in found.numbers().zip(expected.numbers()).map(|(a, b)| (a.to_f64(), b.to_f64())) {
+            assert!((a - b).abs() <= 1e-4 * b.abs().max(1.0), "{a} is not {b} for {context}");
+        }
+    }
+}
+
+#[test]
+#[cfg(feature = "gpu")]
+fn the_gpu_agrees_with_the_reference() {
+    let folder = crate::support::Folder::new();
+    let [software, discrete, _] = crate::support::gpu_pipelines(&folder);
+    // Small tensors would never get a staged spread.
+    let way = "[[[4, 2], [2, 4], 1, 1, 8, [0, 0, 0]]]";
+    let staged = folder.with_pipeline(&format!("extends = \"gpu\"\n[params.spread]\nproduct_ways = [{way}, {way}]"));
+    for (seed, options) in seeds().zip([software, discrete, staged].iter().cycle()) {
+        let (text, weights) = Builder::program(seed);
+        crate::gpu::validate(&source(&text, &weights), options);
+        let load = |options: &Options| Model::new(source(&text, &weights), options).unwrap();
+        let Some(model) = crate::support::has_adapter().then(|| load(options)) else { continue };
+        for (expected, inputs) in cases(&load(&Options { target: Some(Target::Reference), ..Options::default() })) {
+            let found =
+                model.run(&Vec::from_iter(&inputs)).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"));
+            assert_agree(&found, &expected, &format!("seed {seed}:\n{text}"));
+        }
+    }
+}
+
 #[test]
 fn the_cpu_agrees_with_the_reference_on_every_instruction_set() {
     // Tiny tiles, and threads for any work at all, so that small tensors take the paths that large ones do.
@@ -203,14 +245,7 @@ fn the_cpu_agrees_with_the_reference_on_every_instruction_set() {
         let load = |options: &Options| {
             Model::new(source(&text, &weights), options).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{text}"))
         };
-        let reference = load(&Options { target: Some(Target::Reference), ..Options::default() });
-        let cases = [1, 9].map(|n| {
-            let mut symbols = Bindings::default();
-            symbols.set("n".into(), n);
-            let inputs: Vec<Tensor> =
-                reference.inputs().iter().map(|(name, ty)| samples::generate(name, ty, &symbols).unwrap()).collect();
-            (reference.run(&Vec::from_iter(&inputs)).unwrap(), inputs)
-        });
+        let cases = cases(&load(&Options { target: Some(Target::Reference), ..Options::default() }));
         for name in tenon::instruction_sets() {
             let base = if seed % 2 == 0 { small.clone() } else { Options::default() };
             let [alone, together] = [1, 3].map(|threads| {
@@ -222,16 +257,7 @@ fn the_cpu_agrees_with_the_reference_on_every_instruction_set() {
             });
             for (expected, inputs) in &cases {
                 let [found, threaded] = [&alone, &together].map(|model| model.run(&Vec::from_iter(inputs)).unwrap());
-                for (found, expected) in found.iter().zip(expected) {
-                    assert_eq!(found.ty(), expected.ty());
-                    // The terms are near 1, so a sum that cancels still has an error on that scale.
-                    for (a, b) in found.numbers().zip(expected.numbers()).map(|(a, b)| (a.to_f64(), b.to_f64())) {
-                        assert!(
-                            (a - b).abs() <= 1e-4 * b.abs().max(1.0),
-                            "seed {seed} on {name}: {a} is not {b} in\n{text}"
-                        );
-                    }
-                }
+                assert_agree(&found, expected, &format!("seed {seed} on {name}:\n{text}"));
                 assert_eq!(
                     samples::difference(&threaded, &found, 0.0),
                     None,
@@ -280,7 +306,7 @@ fn every_scalar_function_and_cast_agrees_on_awkward_values() {
         f64::NAN,
     ];
     for &dtype in DType::ALL {
-        let numbers = floats.map(|value| tenon::ir::Number::float(dtype, value));
+        let numbers = floats.map(|value| Number::float(dtype, value));
         let (x, ty) = (
             Tensor::from_numbers(dtype, vec![floats.len()], numbers).unwrap(),
             Type::new(dtype, [floats.len().into()]),
@@ -297,16 +323,45 @@ fn every_scalar_function_and_cast_agrees_on_awkward_values() {
             _ => format!("{}({})", function.name(), ["%x[i]", "%x[j]"][2 - function.arity()..].join(", ")),
         };
         let casts = DType::ALL.iter().map(|to| format!("{to}(%x[j])"));
-        for body in Function::ALL.iter().filter(is_typed).map(call).chain(casts) {
-            let program = format!("input \"x\" %x: {ty}\n%y = tensor [i < 16, j < 16] {body}\noutput \"y\" %y");
-            let [found, expected] = both_targets().map(|options| run(&program, &options, &[&x]).unwrap().remove(0));
-            for (a, b) in found.numbers().zip(expected.numbers()) {
-                let close = a.dtype().is_float()
-                    && ((a.to_f64() / b.to_f64() - 1.0).abs() < 4e-7
-                        || a.to_f64() == b.to_f64()
-                        || (a.to_f64() + b.to_f64()).is_nan() && a.to_string() == b.to_string());
-                assert!(a == b || close, "{body} of {dtype} is {a}, not {b}");
-            }
+        let bodies: Vec<String> = Function::ALL.iter().filter(is_typed).map(call).chain(casts).collect();
+        agree_on(&x, &ty, &bodies, Target::Cpu, 4e-7);
+        // WGSL has looser arithmetic, cannot reduce a huge angle exactly, and has no `erf` of f64.
+        #[cfg(feature = "gpu")]
+        {
+            let is_beyond = |body: &String| {
+                dtype.is_float() && ["sin", "cos"].contains(&&body[..3])
+                    || dtype == DType::F64 && body.starts_with("erf")
+            };
+            agree_on(&x, &ty, &Vec::from_iter(bodies.into_iter().filter(|body| !is_beyond(body))), Target::Gpu, 2e-5);
         }
     }
+}
+
+/// Compares a target with the reference on expressions of each pair of elements.
+fn agree_on(x: &Tensor, ty: &Type, bodies: &[String], target: Target, tolerance: f64) {
+    let statements: String =
+        bodies.iter().enumerate().map(|(n, body)| format!("%y{n} = tensor [i < 16, j < 16] {body}\n")).collect();
+    let outputs: String = (0..bodies.len()).map(|n| format!("output \"y{n}\" %y{n}\n")).collect();
+    let program = format!("input \"x\" %x: {ty}\n{statements}{outputs}");
+    let options = [target, Target::Reference].map(|target| Options { target: Some(target), ..Options::default() });
+    #[cfg(feature = "gpu")]
+    if target == Target::Gpu {
+        crate::gpu::validate(&Source::text(&format!("tenon 1\n{program}")), &options[0]);
+        if !crate::support::has_adapter() {
+            return;
+        }
+    }
+    let [found, expected] = options.map(|options| run(&program, &options, &[x]).unwrap());
+    let mut wrong = Vec::new();
+    for (body, (found, expected)) in bodies.iter().zip(found.iter().zip(&expected)) {
+        let differs = |(_, (a, b)): &(usize, (Number, Number))| {
+            let (p, q) = (a.to_f64(), b.to_f64());
+            a != b && !(a.dtype().is_float() && ((p / q - 1.0).abs() < tolerance || p == q || p.is_nan() && q.is_nan()))
+        };
+        let first = found.numbers().zip(expected.numbers()).enumerate().find(differs);
+        wrong.extend(
+            first.map(|(n, (a, b))| format!("{body} of {} and {} is {a}, not {b}", x.get(n / 16), x.get(n % 16))),
+        );
+    }
+    assert!(wrong.is_empty(), "{ty} on {target:?}: {wrong:#?}");
 }

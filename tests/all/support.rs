@@ -109,6 +109,34 @@ pub fn both_targets() -> [Options; 2] {
     [Target::Cpu, Target::Reference].map(|target| Options { target: Some(target), ..Options::default() })
 }
 
+/// Whether there is a GPU adapter. If not, the test at hand is reported as skipped, or fails if `CI` is set.
+#[cfg(feature = "gpu")]
+pub fn has_adapter() -> bool {
+    static FOUND: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| !tenon::gpu::adapters().is_empty());
+    thread_local!(static REPORTED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    assert!(*FOUND || std::env::var_os("CI").is_none(), "CI needs a GPU adapter");
+    if !*FOUND && !REPORTED.replace(true) {
+        // The test harness would capture `eprintln!`.
+        let line = format!("SKIPPED running {}: there is no GPU adapter\n", std::thread::current().name().unwrap());
+        std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    }
+    *FOUND
+}
+
+/// The schedules for software, those for real GPUs, and those within limits so tight that small tensors meet them.
+#[cfg(feature = "gpu")]
+pub fn gpu_pipelines(folder: &Folder) -> [Options; 3] {
+    let settings = [
+        "software_adapter = 1",
+        "software_adapter = 0",
+        "software_adapter = 0\nmax_bindings = 12\nmax_binding_bytes = \"1 MiB\"",
+    ];
+    [0, 1, 2].map(|n| {
+        let file = folder.write(format!("gpu{n}.toml"), format!("extends = \"gpu\"\n[params.target]\n{}", settings[n]));
+        Options { pipeline: Some(file.display().to_string()), ..Options::default() }
+    })
+}
+
 /// Runs a program that is given without its first line.
 pub fn run(program: &str, options: &Options, inputs: &[&Tensor]) -> tenon::Result<Vec<Tensor>> {
     Model::new(Source::text(&format!("tenon 1\n{program}")), options)?.run(inputs)

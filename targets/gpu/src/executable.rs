@@ -5,9 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 use tenon_cpu::Cpu;
 use tenon_ir::routine::{Kernel, Lowering, Place, Routine};
-use tenon_ir::{
-    Bindings, Constant, DType, Device, Flow, Halt, MAX_CONTENTS, OpKind, Program, Region, Result, Seed, Tensor,
-};
+use tenon_ir::{Bindings, Constant, DType, Device, Flow, Halt, MAX_CONTENTS, Program, Region, Result, Seed, Tensor};
 
 use crate::device::{Gpu, failure, lock};
 use crate::memory::{Data, DeviceTensor, Purpose, narrowed};
@@ -266,7 +264,9 @@ pub fn shaders(program: &Program) -> Result<Vec<String>> {
         let storage: Vec<Storage> = types.map(|ty| Storage { dtype: ty.dtype, parts: 1 }).collect();
         let capacities =
             wgsl::temporaries(&kernel.kind).iter().map(|ty| capacity(ty, &bindings)).collect::<Result<Vec<_>>>()?;
-        for way in 0..if let OpKind::Structured(op) = &kernel.kind { wgsl::spreads(op).len() } else { 1 } {
+        for way in
+            0..wgsl::structured_ops(&kernel.kind).into_iter().map(|op| wgsl::spreads(op).len()).fold(1, usize::max)
+        {
             let request =
                 Request { kernel: kernel.clone(), way, storage: storage.clone(), capacities: capacities.clone() };
             shaders.push(wgsl::write(&request, &abilities)?.text);

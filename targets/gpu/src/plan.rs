@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tenon_ir::routine::{Extents, Kernel, Launch, Place, Routine};
-use tenon_ir::{Bindings, DType, Expr, Node, OpKind, Result, Structured, Tensor, Type, ensure};
+use tenon_ir::{Bindings, DType, Expr, Node, Result, Spread, Structured, Tensor, Type, ensure};
 
 use crate::device::Gpu;
 use crate::memory::{Data, Lease, Purpose};
@@ -112,7 +112,7 @@ impl Planner<'_> {
             dtypes.iter().zip(&sizes).map(|(&dtype, &size)| Storage { dtype, parts: gpu.parts(size) }).collect();
         let capacities =
             wgsl::temporaries(&kernel.kind).iter().map(|ty| capacity(ty, bindings)).collect::<Result<Vec<_>>>()?;
-        let way = if let OpKind::Structured(op) = &kernel.kind { choose_way(op, bindings)? } else { 0 };
+        let way = wgsl::structured_ops(&kernel.kind).into_iter().map(|op| choose_way(op, bindings)).max().unwrap_or(0);
 
         // With more operands than bindings, the smallest are copied into one buffer.
         let (mut by_size, mut gathered): (Vec<usize>, Vec<(usize, Range<usize>)>) =
@@ -175,7 +175,7 @@ pub fn capacity(ty: &Type, bindings: &Bindings) -> Result<usize> {
 }
 
 /// The first spread for which the op is large enough.
-fn choose_way(op: &Structured, bindings: &Bindings) -> Result<usize> {
+fn choose_way(op: &Structured, bindings: &Bindings) -> usize {
     let mut terms = 0;
     op.body.walk(&mut |part| {
         let (mut part, mut count) = (part, Expr::ONE);
@@ -185,12 +185,10 @@ fn choose_way(op: &Structured, bindings: &Bindings) -> Result<usize> {
         terms = terms.max(bindings.range(&count).high);
     });
     let ways = wgsl::spreads(op);
-    for (way, spread) in ways.iter().enumerate() {
+    let suits = |spread: &Spread| {
         let blocks = Blocks::new(op, spread);
-        let found = [bindings.evaluate(&blocks.row_count())?.into(), bindings.evaluate(&blocks.count())?.into(), terms];
-        if found.into_iter().zip(spread.least).all(|(found, least)| found >= least as i128) {
-            return Ok(way);
-        }
-    }
-    Ok(ways.len() - 1)
+        let found = [bindings.range(&blocks.row_count()).high, bindings.range(&blocks.count()).high, terms];
+        found.into_iter().zip(spread.least).all(|(found, least)| found >= least as i128)
+    };
+    ways.iter().position(suits).unwrap_or(ways.len() - 1)
 }

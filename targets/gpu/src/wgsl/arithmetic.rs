@@ -140,7 +140,8 @@ impl Writer<'_> {
                 let wide = self.cast(value, from, DType::F32);
                 return self.cast(&wide, DType::F32, to);
             }
-            (_, DType::Bool) if from.is_float() => format!("({value} != 0) | is_nan_{from}({value})"),
+            // A comparison might take a subnormal number or NaN for zero.
+            (_, DType::Bool) if from.is_float() => format!("(bitcast<u{}>({value}) << 1u) != 0", from.bits()),
             (_, DType::Bool) => format!("{value} != {}(0)", type_name(from)),
             (DType::Bool, _) => format!("select({ty}(0), {ty}(1), {value})"),
             _ if from.is_float() && to.is_integer() => {
@@ -152,9 +153,11 @@ impl Writer<'_> {
                     literal(high)
                 )
             }
-// naga extends by the sign of the wider type, not of the value's own.
-(_, DType::I64 | DType::U64) if from.size() < 8 => format!("{ty}({}64({value}))", if from.is_signed() { 'i' } else { 'u' }),
-_ => wrapped(to, format!("{ty}({value})")),
+            // naga extends by the sign of the wider type, not of the value's own.
+            (_, DType::I64 | DType::U64) if from.size() < 8 => {
+                format!("{ty}({}64({value}))", if from.is_signed() { 'i' } else { 'u' })
+            }
+            _ => wrapped(to, format!("{ty}({value})")),
         };
         self.text.value(text)
     }

@@ -14,7 +14,9 @@ mod stage;
 mod text;
 
 use tenon_ir::routine::Kernel;
-use tenon_ir::{Access, DType, Expr, Graph, Loop, OpKind, Result, Schedule, Spread, Structured, Tiles, Type, bail, ensure};
+use tenon_ir::{
+    Access, DType, Expr, Graph, Loop, OpKind, Result, Schedule, Spread, Structured, Tiles, Type, bail, ensure,
+};
 
 pub use block::Blocks;
 pub use index::fits_i32;
@@ -28,7 +30,7 @@ use text::Text;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
     pub kernel: Kernel,
-    /// Which of its spreads a structured op uses.
+    /// Which of its spreads each structured op uses; the last, if it has too few.
     pub way: usize,
     /// How each operand is kept, and then the result.
     pub storage: Vec<Storage>,
@@ -152,6 +154,19 @@ pub fn spreads(op: &Structured) -> Vec<Spread> {
     if let Schedule::Spread(ways) = &op.schedule { ways.clone() } else { vec![Spread::default()] }
 }
 
+fn spread(op: &Structured, way: usize) -> Spread {
+    spreads(op).into_iter().take(way + 1).next_back().expect("a schedule has a spread")
+}
+
+/// The structured ops of a kernel, at any depth.
+pub fn structured_ops(kind: &OpKind) -> Vec<&Structured> {
+    match (kind, kind.region()) {
+        (OpKind::Structured(op), _) => vec![op],
+        (_, Some(body)) => body.order().into_iter().flat_map(|op| structured_ops(&body.op(op).kind)).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// The types of the values that the ops of a tile pass to each other, in the order that they run.
 pub fn temporaries(kind: &OpKind) -> Vec<Type> {
     let Some(body) = kind.region() else { return Vec::new() };
@@ -165,7 +180,7 @@ pub fn temporaries(kind: &OpKind) -> Vec<Type> {
 /// How many workgroups a kernel has work for.
 pub fn workgroups(kernel: &Kernel, way: usize) -> Expr {
     match &kernel.kind {
-        OpKind::Structured(op) => Blocks::new(op, &spreads(op)[way]).count(),
+        OpKind::Structured(op) => Blocks::new(op, &spread(op, way)).count(),
         _ => kernel.grid().0.into_iter().product(),
     }
 }
@@ -173,10 +188,10 @@ pub fn workgroups(kernel: &Kernel, way: usize) -> Expr {
 /// How many threads a workgroup has. An op of a tile that needs fewer runs several times over.
 fn threads(kind: &OpKind, way: usize) -> usize {
     match (kind, kind.region()) {
-        (OpKind::Structured(op), _) => spreads(op)[way].threads(),
+        (OpKind::Structured(op), _) => spread(op, way).threads(),
         (_, body) => {
             let ops =
-                body.into_iter().flat_map(|body| body.order().into_iter().map(|op| threads(&body.op(op).kind, 0)));
+                body.into_iter().flat_map(|body| body.order().into_iter().map(|op| threads(&body.op(op).kind, way)));
             ops.max().unwrap_or(Spread::default().threads())
         }
     }
@@ -211,7 +226,7 @@ impl Writer<'_> {
                 this.positions.extend(grid.iter().map(|it| it.id).zip(positions));
                 this.tiles(tiles, grid.len(), &operands, &result)
             }
-            OpKind::Structured(op) => this.structured(op, &spreads(op)[*way], operands, &result, "task"),
+            OpKind::Structured(op) => this.structured(op, &spread(op, *way), operands, &result, "task"),
             other => bail!("the pipeline has not lowered `{}`, which the GPU target cannot run", other.name()),
         })
     }
@@ -251,7 +266,7 @@ impl Writer<'_> {
             OpKind::Tiles(tiles) => return self.tiles(tiles, 0, &operands, result),
             other => bail!("the GPU target cannot run `{}` inside tiles", other.name()),
         };
-        let spread = spreads(&op).remove(0);
+        let spread = spread(&op, self.request.way);
         let count = self.index(&Blocks::new(&op, &spread).count());
         self.repeat("0", &count, 1, |this, block| this.structured(&op, &spread, operands, result, block))?;
         if self.temporaries > 0 {
@@ -316,12 +331,14 @@ impl Writer<'_> {
              let thread = i32({thread});\n{statements}}}\n",
             threads(&self.request.kernel.kind, self.request.way)
         );
-let text = [head, memories, declarations, library::functions_of(&main), main].concat();
-let mentions = |types: &[&str]| text.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|word| types.contains(&word));
-let (doubles, longs) = (mentions(&["f64"]), mentions(&["i64", "u64"]));
-ensure!(self.abilities.has_f64 || !doubles, "it computes in f64, which this adapter lacks");
-ensure!(self.abilities.has_i64 || !longs, "it computes in 64-bit integers, which this adapter lacks");
-let text = if doubles { format!("enable wgpu_f64;\n{text}") } else { text };
+        let text = [head, memories, declarations, library::functions_of(&main), main].concat();
+        let mentions = |types: &[&str]| {
+            text.split(|letter: char| !letter.is_ascii_alphanumeric()).any(|word| types.contains(&word))
+        };
+        let (doubles, longs) = (mentions(&["f64"]), mentions(&["i64", "u64"]));
+        ensure!(self.abilities.has_f64 || !doubles, "it computes in f64, which this adapter lacks");
+        ensure!(self.abilities.has_i64 || !longs, "it computes in 64-bit integers, which this adapter lacks");
+        let text = if doubles { format!("enable wgpu_f64;\n{text}") } else { text };
         Ok(Shader { text, ..self.shader })
     }
 

@@ -1,6 +1,6 @@
 //! Reductions: one nest of loops for all of a thread's points, which several threads may share.
 
-use tenon_ir::{DType, Expr, Function, Loop, Node, Reduce, Result, Scalar};
+use tenon_ir::{DType, Expr, Function, Loop, Node, Reduce, Result, Scalar, Spread};
 
 use super::arithmetic::{literal, type_name};
 use super::block::{Block, Flat};
@@ -15,6 +15,7 @@ pub struct Totals<'a> {
     pub term: &'a Scalar,
     /// The type that the terms are combined in.
     pub dtype: DType,
+    identity: String,
     pub names: Vec<String>,
 }
 
@@ -44,7 +45,7 @@ impl Writer<'_> {
                 if scalar.dtype().is_float() && scalar.dtype().size() < 4 { DType::F32 } else { scalar.dtype() };
             let identity = literal(reduce.combiner.identity(dtype).expect("a combiner has an identity"));
             let names = points.iter().map(|_| this.text.variable(&identity)).collect();
-            let totals = Totals { combiner: reduce.combiner, term, dtype, names };
+            let totals = Totals { combiner: reduce.combiner, term, dtype, identity, names };
             match block {
                 Some(block) if staged => this.staged(block, &Flat(loops.clone()), &totals)?,
                 Some(block) if block.spread.lanes > 1 => this.in_lanes(block, &Flat(loops.clone()), &totals, points)?,
@@ -75,31 +76,44 @@ impl Writer<'_> {
             let steps: Vec<Point> = (0..step_here).map(|n| vec![(first.clone(), &start + Expr::from(n))]).collect();
             let points = product(&steps, points);
             if inner.is_empty() {
-                this.accumulate(totals, &points)
+                this.accumulate(totals, &points, &[])
             } else {
                 this.serially(inner, step, totals, &points)
             }
         })
     }
 
+    /// Several terms to a trip keep several loads under way.
     fn in_lanes(&mut self, block: &Block, flat: &Flat, totals: &Totals, points: &[Point]) -> Result<()> {
-        let step = if flat.has_runs(block.spread.step) { block.spread.step } else { 1 };
-        let end = self.index(&flat.count().floor_div(&step.into()));
-        self.repeat(&block.lane, &end, block.spread.lanes, |this, counter| {
-            let steps: Vec<Point> = this.spots(flat, counter, step, 1).into_iter().map(|spot| spot.point).collect();
-            this.accumulate(totals, &product(&steps, points))
+        let Spread { step, lanes, .. } = block.spread;
+        let (run, runs) = if flat.has_runs(step) { (step, 1) } else { (1, step) };
+        let end = self.index(&flat.count().floor_div(&run.into()));
+        self.repeat(&block.lane, &end, runs * lanes, |this, counter| {
+            let mut spots = this.spots(flat, counter, run, 1);
+            for later in 1..runs {
+                let number = this.text.value(format!("{counter} + {}", later * lanes));
+                spots.extend(this.spots(flat, &number, 1, runs * lanes));
+            }
+            let (steps, valid): (Vec<Point>, Vec<_>) = spots.into_iter().map(|it| (it.point, it.valid)).unzip();
+            this.accumulate(totals, &product(&steps, points), &valid)
         })?;
         self.combine_lanes(block, totals)
     }
 
-    /// Adds the term at each point to its total. The points go round the totals once for each step.
-    fn accumulate(&mut self, totals: &Totals, points: &[Point]) -> Result<()> {
+    /// Adds the term at each point to its total. The points go round the totals once for each step, which counts only
+    /// if its condition holds.
+    fn accumulate(&mut self, totals: &Totals, points: &[Point], valid: &[Option<String>]) -> Result<()> {
         let factors = match totals.term.node() {
             Node::Apply(Function::Mul, factors) if totals.is_dot() => factors.iter().collect(),
             _ => vec![totals.term],
         };
-        let factors =
+        let mut factors =
             factors.into_iter().map(|it| self.converted(it, totals.dtype, points)).collect::<Result<Vec<_>>>()?;
+        for (step, valid) in factors.iter_mut().flat_map(|values| values.chunks_mut(totals.names.len()).zip(valid)) {
+            for (value, valid) in step.iter_mut().zip(valid.iter().cycle()) {
+                *value = self.text.value(format!("select({}, {value}, {valid})", totals.identity));
+            }
+        }
         for (n, total) in totals.names.iter().cycle().take(points.len()).enumerate() {
             match &factors[..] {
                 [a, b] => self.multiply_add(totals, total, &a[n], &b[n]),

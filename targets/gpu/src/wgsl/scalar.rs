@@ -7,12 +7,12 @@ use super::{Parameter, Point, Writer};
 
 /// The argument to hide from the driver, which would take `x * 0`, `x - x` and `x / x` for constants even of NaN.
 fn folds_unsoundly(function: Function, arguments: &[Scalar]) -> Option<usize> {
-match function {
-_ if !matches!(arguments[0].dtype(), DType::F32 | DType::F64) => None,
-Function::Mul => arguments.iter().position(|it| it.as_number().is_some_and(|it| it.to_f64() == 0.0)),
-Function::Sub | Function::Div => (arguments[0] == arguments[1]).then_some(1),
-_ => None,
-}
+    match function {
+        _ if !matches!(arguments[0].dtype(), DType::F32 | DType::F64) => None,
+        Function::Mul => arguments.iter().position(|it| it.as_number().is_some_and(|it| it.to_f64() == 0.0)),
+        Function::Sub | Function::Div => (arguments[0] == arguments[1]).then_some(1),
+        _ => None,
+    }
 }
 
 impl Writer<'_> {
@@ -37,10 +37,15 @@ impl Writer<'_> {
                 let values =
                     arguments.iter().map(|it| self.converted(it, if narrow { DType::I32 } else { it.dtype() }, points));
                 let mut values = values.collect::<Result<Vec<_>>>()?;
-if let Some(hidden) = folds_unsoundly(*function, arguments) {
-let (zero, bits) = (self.parameter(Parameter::Extent(Expr::ZERO)), format!("u{}", scalar.dtype().bits()));
-values[hidden].iter_mut().for_each(|it| *it = self.text.value(format!("bitcast<{}>(bitcast<{bits}>({it}) ^ {bits}({zero}))", scalar.dtype())));
-}
+                if let Some(hidden) = folds_unsoundly(*function, arguments) {
+                    let (zero, bits) =
+                        (self.parameter(Parameter::Extent(Expr::ZERO)), format!("u{}", scalar.dtype().bits()));
+                    values[hidden].iter_mut().for_each(|it| {
+                        *it = self
+                            .text
+                            .value(format!("bitcast<{}>(bitcast<{bits}>({it}) ^ {bits}({zero}))", scalar.dtype()))
+                    });
+                }
                 let dtype =
                     if narrow { DType::I32 } else { arguments[usize::from(*function == Function::Select)].dtype() };
                 let at = |n: usize| {
