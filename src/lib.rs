@@ -1,5 +1,5 @@
-//! Tenon compiles ONNX models to native code and compute shaders. All that it knows about operators and optimisation is text that it reads
-//! at run time.
+//! Tenon compiles ONNX models to native code and compute shaders. All that it knows about operators and optimisation
+//! is text that it reads at run time.
 //!
 //! ```
 //! use tenon::{Model, Options, Tensor};

@@ -3,7 +3,9 @@
 
 # How often 1 must be doubled to reach n, with each doubling counted as much as `worth` says.
 fn doublings(n, worth) =
-  sum([worth(bit) * min(1, max(n - 1, 0) // shift_left(1, bit)) for bit in range(31) if shift_left(1, bit) < upper_bound(n)])
+  sum([
+    worth(bit) * min(1, max(n - 1, 0) // shift_left(1, bit)) for bit in range(31) if shift_left(1, bit) < upper_bound(n)
+  ])
 
 fn repeatedly(count, first, step) = for_each_trip(count, [first], given -> [step(given)])[0]
 
@@ -58,7 +60,8 @@ rule lower_scatter: real
     let sorted = tensor [k < n] keys[0, order[0, k]];
     let in_order = tensor [_ < 1, k < n, j < width] updates[order[0, k], j];
     let totals =
-      if combiner(v) is none then in_order else scanned(in_order, combiner(v), pair -> sorted[pair[0]] == sorted[pair[1]]);
+      if combiner(v) is none then in_order
+      else scanned(in_order, combiner(v), pair -> sorted[pair[0]] == sorted[pair[1]]);
     let trips = doublings(n + 1, _ -> 1);
     let last = repeatedly(trips, tensor [row < m] -1, given -> tensor [row < m] {
       let further = given[1][row] + shift_left(1, trips - 1 - given[0]);
@@ -66,6 +69,7 @@ rule lower_scatter: real
     });
     tensor [row < m, j < width] {
       let [old, new] = [target[row, j], totals[0, last[row], j] ?? target[row, j]];
-      if (sorted[last[row]] ?? -1) != row then old else if combiner(v) is none then new else combined(combiner(v), old, new)
+      if (sorted[last[row]] ?? -1) != row then old
+      else if combiner(v) is none then new else combined(combiner(v), old, new)
     }
   }

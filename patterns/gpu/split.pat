@@ -17,7 +17,8 @@ fn reduced_like(like, extents, term) = match like {
 rule split_long_reduction: real
   v @ (tensor [..i] _)
   if not is_product(v) and not is_constant(v) and known(count(v) <= max_split_results)
-  let [total @ ((sum [..k] term) | (prod [..k] term) | (min [..k] term) | (max [..k] term))] = unique(reductions(body(v)))
+  let [total @ ((sum [..k] term) | (prod [..k] term) | (min [..k] term) | (max [..k] term))] =
+    unique(reductions(body(v)))
   let [outer, ..inner] = [extent(j) for j in k]
   if is_static(outer) and known(prod([outer, ..inner]) >= min_split_terms) and width(dtype(total)) >= 4
   if not uses_any([outer, ..inner], [..i, ..k])

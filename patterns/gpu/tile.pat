@@ -42,7 +42,7 @@ fn row_length(x, root, shared) = prod([n for [n, axis] in zip(shape(x), axes_in(
 # A temporary of unknown size is rounded up to a power of two. Some memory is kept for threads to combine their sums.
 fn rows_that_fit(lengths) = {
   let [room, unknown] = [(workgroup_memory - reserved_memory) // 4, [n for n in lengths if not is_static(n)]];
-  max(1, if unknown is [] then room // max(1, sum(lengths)) else power_below(room // len(unknown)) // max([1, ..lengths]))
+  if unknown is [] then room // max(1, sum(lengths)) else power_below(room // len(unknown)) // max([1, ..lengths])
 }
 
 fn power_below(n) = first(shift_left(1, bit) for bit in reverse(range(31)) if shift_left(1, bit) <= n) ?? 0

@@ -44,7 +44,8 @@ fn stacked(xs, axis) = concat(..[onnx.Unsqueeze(x, as_operand([axis])) for x in 
 fn slice_at(x, axis, position) = tensor [..i < splice(shape(x), axis, [])] x[..take(i, axis), position, ..drop(i, axis)]
 
 # The last states, and then whatever else each trip gives, stacked. A trip is a function of its number and the states.
-fn for_each_trip(count, first, trip) = iterate(count, true, first, given -> [true, ..trip([given[0][], ..drop(given, 1)])])
+fn for_each_trip(count, first, trip) =
+  iterate(count, true, first, given -> [true, ..trip([given[0][], ..drop(given, 1)])])
 
 # x with its first axis moved to another place.
 fn first_axis_to(x, axis) = transpose(x; perm = interleave([wrap(axis, rank(x))], [0], range(1, rank(x))))
@@ -65,7 +66,8 @@ op onnx.Scan(
     for [k, x] in enumerate(scanned)
   ]]));
   [..take(results, len(first)), ..[
-    first_axis_to(if setting([scan_output_directions, k]) == 1 then flipped(y, 0) else y, setting([scan_output_axes, k]))
+    first_axis_to(
+      if setting([scan_output_directions, k]) == 1 then flipped(y, 0) else y, setting([scan_output_axes, k]))
     for [k, y] in enumerate(drop(results, len(first)))
   ]]
 }
@@ -74,5 +76,6 @@ op onnx.Scan(
 op onnx.Scan(lengths?, ..operands; body, directions = none, num_scan_inputs) since 8 = {
   require lengths == none, "sequences of different lengths are not supported";
   for_each_trip(shape(operands[0])[0], [], entry ->
-    onnx.Scan(..[slice_at(x, 0, entry[0]) for x in operands]; body, num_scan_inputs, scan_input_directions = directions))
+    onnx.Scan(..[slice_at(x, 0, entry[0]) for x in operands];
+      body, num_scan_inputs, scan_input_directions = directions))
 }

@@ -68,8 +68,10 @@ fn pool_counts(space, window, strides, dilations, before, after, ceil_mode) = {
   require is_modest_window(window, space), ["a window of ", window, " is too large for ", space];
   let further = if ceil_mode == 0 then after else [n + stride - 1 for [n, stride] in zip(after, strides)];
   let counts = window_counts(padded_space(space, before, further), window, strides, dilations);
-  if ceil_mode == 0 then counts else [min(counts[a], ceil_div(n + before[a], strides[a])) for [a, n] in enumerate(space)]
+  if ceil_mode == 0 then counts
+  else [min(counts[a], ceil_div(n + before[a], strides[a])) for [a, n] in enumerate(space)]
 }
 
 # Padding lets a window be larger than its image, but then nothing else would bound the work.
-fn is_modest_window(window, space) = all(size - n <= 1024 for [size, n] in zip(window, space) if not known(size <= 1024))
+fn is_modest_window(window, space) =
+  all(size - n <= 1024 for [size, n] in zip(window, space) if not known(size <= 1024))

@@ -7,7 +7,7 @@ fn scrambled(z) = {
   fold([fold([fold([z, 30]) * u64(-4658895280553007687), 27]) * u64(-7723592293110705685), 31])
 }
 
-# Numbers of f64 from 0 to just below 1, on so fine a grid as the type T can hold. A node's own seed replaces the model's.
+# Numbers of f64 from 0 to just below 1, on the finest grid that the type T holds. A node's seed replaces the model's.
 fn uniform_draws(shape, seed, T) = {
   let [run, own, ..trips] = random_key();
   let parts = [if seed is none then run[0] else to_bits(f64(seed)), run[1], own, ..[trip[] for trip in trips]];

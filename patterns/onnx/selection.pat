@@ -64,7 +64,10 @@ op onnx.NonMaxSuppression(
     [tensor [] max [..i < shape(still)] still[..i], still, taken]
   });
   let found = true_positions(flat(kept));
-  tensor [k < count(found), part < 3] { let [b, c, j] = unravelled(found[k], shape(kept)); [b, c, order[b, c, j]][part] }
+  tensor [k < count(found), part < 3] {
+    let [b, c, j] = unravelled(found[k], shape(kept));
+    [b, c, order[b, c, j]][part]
+  }
 }
 
 # The area that two boxes share, over the area of their union.

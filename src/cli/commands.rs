@@ -158,7 +158,8 @@ pub fn inspect(arguments: &Inspect, out: &mut impl Write) -> Outcome {
 pub fn operators(arguments: &Common, out: &mut impl Write) -> Outcome {
     writeln!(
         out,
-        "# Operators\n\nThis is the output of `tenon operators`. A definition holds from its opset until the next one listed.\n"
+        "# Operators\n\nThis is the output of `tenon operators`. \
+         A definition holds from its opset until the next one listed.\n"
     )?;
     writeln!(out, "| Operator | From opsets | Defined in |\n|---|---|---|")?;
     for (name, versions, file) in Compiler::new(&arguments.options()?)?.operators() {

@@ -59,7 +59,8 @@ fn a_flag_compiles_only_its_own_branch_and_only_once() {
 
 #[test]
 fn an_endless_loop_ends() {
-    let program = "%s = literal(i64, [], [0])\n%y = iterate(highest(i64), true, [%s], given -> [true, given[1]])\noutput \"y\" %y";
+    let program = "%s = literal(i64, [], [0])
+        %y = iterate(highest(i64), true, [%s], given -> [true, given[1]])\noutput \"y\" %y";
     assert_error(run(program, &Options::default(), &[]), "more than 16777216 trips");
 }
 

@@ -127,7 +127,8 @@ fn faults_are_reported_as_on_the_cpu() {
 #[test]
 fn a_cache_stays_on_the_device_and_a_run_is_one_submission() {
     let program = "tenon 1\ninput \"x\" %x: f32[1, 64]\ninput \"cache\" %cache: f32[$n, 64]
-        %all = concat(%cache, %x; axis = 0)\n%sum = reduce_sum(%all; axes = [0, 1])\noutput \"sum\" %sum\noutput \"all\" %all";
+        %all = concat(%cache, %x; axis = 0)\n%sum = reduce_sum(%all; axes = [0, 1])
+        output \"sum\" %sum\noutput \"all\" %all";
     let Some(model) = has_adapter().then(|| Model::new(Source::text(program), &on(Target::Gpu)).unwrap()) else {
         return;
     };

@@ -24,11 +24,14 @@ pub struct Plan {
     pub inputs: Vec<DType>,
     pub extents: Extents,
     pub literals: Vec<Arc<Data>>,
-    /// For each launch that has any work: its step, its pipeline, and where its uniform is.
-    pub launches: Vec<Option<(Arc<Step>, Arc<Pipeline>, Range<u64>)>>,
+    /// There is none for a launch that has no work.
+    pub launches: Vec<Option<Planned>>,
     pub uniforms: Lease,
     pub first_launch: usize,
 }
+
+/// A launch's step, its pipeline, and where its uniform is.
+type Planned = (Arc<Step>, Arc<Pipeline>, Range<u64>);
 
 /// What the launches of one kernel share.
 pub struct Step {

@@ -7,7 +7,7 @@ pub fn evaluate(primitive: &Primitive, operands: &[Tensor], shape: &[usize]) -> 
     let mut elements: Vec<Number> = operands[0].numbers().collect();
     match primitive {
         Primitive::Scan(combiner) => {
-            for position in (0..elements.len()).filter(|position| position / shape[2] % shape[1] > 0) {
+            for position in (0..elements.len()).filter(|position| !(position / shape[2]).is_multiple_of(shape[1])) {
                 elements[position] = combiner.evaluate(&[elements[position - shape[2]], elements[position]])?;
             }
         }

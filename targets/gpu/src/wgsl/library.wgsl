@@ -84,7 +84,8 @@ fn tanh_FLOAT(x: FLOAT) -> FLOAT {
 // The Maclaurin series, and beyond it formula 7.1.26 of Abramowitz and Stegun.
 fn erf_f32(x: f32) -> f32 {
   let s = x * x;
-  let near = x * (1.1283791671 + s * (-0.3761263890 + s * (0.1128379167 + s * (-0.0268661706 + s * (0.0052239776 - s * 0.0008548327)))));
+  let rest = -0.0268661706 + s * (0.0052239776 - s * 0.0008548327);
+  let near = x * (1.1283791671 + s * (-0.3761263890 + s * (0.1128379167 + s * rest)));
   let t = 1 / (1 + 0.3275911 * abs(x));
   let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
   return select(with_sign_f32(1 - tail * exp(-s), x), near, s < 0.25);
@@ -109,7 +110,8 @@ fn turned_sin_FLOAT(x: FLOAT, quarters: i32) -> FLOAT {
     cosine = 1 - cosine * r * r * (1 / FLOAT(k * (k - 1)));
   }
   let value = select(sine * r, cosine, (quadrant & 1) == 1);
-  return select(select(value, -value, (quadrant & 2) == 2), nan_FLOAT(), is_nan_FLOAT(x) | (abs(x) == infinity_FLOAT()));
+  let has_none = is_nan_FLOAT(x) | (abs(x) == infinity_FLOAT());
+  return select(select(value, -value, (quadrant & 2) == 2), nan_FLOAT(), has_none);
 }
 fn sin_FLOAT(x: FLOAT) -> FLOAT { return turned_sin_FLOAT(x, 0); }
 fn cos_FLOAT(x: FLOAT) -> FLOAT { return turned_sin_FLOAT(x, 1); }

@@ -77,7 +77,10 @@ impl Writer<'_> {
         let quads: Vec<_> = wanted.iter().map(|(offset, _)| divided(offset, 128 / bits)).collect();
         let mut element = |n: usize| {
             let (offset, condition) = &wanted[n];
-            let shares = |other: usize| matches!((&quads[n], &quads[other]), (Some(a), Some(b)) if a.0 == b.0 && a.1 * bits / 32 != b.1 * bits / 32 && *condition == wanted[other].1);
+            let shares = |other: usize| {
+                let apart = |(a, b): (&(Expr, usize), &(Expr, usize))| a.0 == b.0 && a.1 * bits / 32 != b.1 * bits / 32;
+                quads[n].as_ref().zip(quads[other].as_ref()).is_some_and(apart) && *condition == wanted[other].1
+            };
             let fetch = |this: &mut Self, accessor, place: String| {
                 let place = condition.as_ref().map_or_else(|| place.clone(), |it| format!("select(0, {place}, {it})"));
                 let call = this.accessor(view, accessor);

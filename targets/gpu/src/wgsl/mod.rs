@@ -327,7 +327,8 @@ impl Writer<'_> {
         let (declarations, statements) = self.text.finish();
         let main = format!(
             "@compute @workgroup_size({})\n\
-             fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, {builtins}) {{\n  \
+             fn main(@builtin(workgroup_id) place: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, \
+             {builtins}) {{\n  \
              let thread = i32({thread});\n{statements}}}\n",
             threads(&self.request.kernel.kind, self.request.way)
         );
