@@ -1,7 +1,7 @@
 //! The targets, behind one interface.
 
 use tenon_cpu::Cpu;
-use tenon_ir::{Halt, Program, Seed, Tensor};
+use tenon_ir::{Context, Halt, Program, Tensor};
 
 use crate::{Compiler, Result, Target};
 
@@ -54,14 +54,14 @@ impl Backend {
 }
 
 impl Variant {
-    pub fn run(&self, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
+    pub fn run(&self, inputs: &[&Tensor], context: Context) -> std::result::Result<Vec<Tensor>, Halt> {
         match &self.code {
-            Code::Interpreted => tenon_reference::run(&self.program, inputs, seed),
-            Code::Cpu(executable) => executable.run(inputs, seed),
+            Code::Interpreted => tenon_reference::run(&self.program, inputs, context),
+            Code::Cpu(executable) => executable.run(inputs, context),
             #[cfg(feature = "gpu")]
             Code::Gpu(executable) => {
                 let inputs: Vec<tenon_gpu::DeviceTensor> = inputs.iter().map(|&input| input.clone().into()).collect();
-                let outputs = executable.run(&inputs.iter().collect::<Vec<_>>(), seed, &|_| true)?;
+                let outputs = executable.run(&inputs.iter().collect::<Vec<_>>(), context, &|_| true)?;
                 Ok(outputs.iter().filter_map(tenon_gpu::DeviceTensor::on_host).cloned().collect())
             }
         }

@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
 use tenon_onnx::OnnxModel;
-use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, StockFile, has_extension};
+use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, has_extension};
 use tenon_rules::{Assumptions, Session, Weights};
 
 use crate::error::in_file;
 use crate::{Options, Result, Target, arrays, files};
-
-static STOCK: &[StockFile] = &include!(concat!(env!("OUT_DIR"), "/stock.rs"));
 
 /// How often a model is typed again with what its guards have shown about its inputs.
 const REFINEMENTS: usize = 4;
@@ -88,7 +86,7 @@ impl Compiler {
 
     /// A compiler whose rules see the default machine, whatever the host is.
     pub(crate) fn with_request(options: &Options, request: Request) -> Result<Compiler> {
-        let stock = options.stock.as_deref().map_or(Ok(Stock(Borrowed(STOCK))), Stock::read)?;
+        let stock = options.stock.as_deref().map_or(Ok(Stock(Borrowed(files::STOCK))), Stock::read)?;
         let pipeline = Pipeline::load(&stock, request)?;
         let target = options.target.map_or_else(|| pipeline.target().parse(), Ok)?;
         let wanted = options.instruction_set.as_deref();

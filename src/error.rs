@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tenon_ir::Halt;
+
 /// Why something failed. The message names the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -23,7 +25,16 @@ pub enum Error {
     /// Text IR is wrong.
     #[error(transparent)]
     Text(#[from] tenon_rules::Error),
-    /// The options, the inputs or the program are invalid.
+    /// The inputs of a run, or the buffers for its outputs, are not what the model needs.
+    #[error("{0}")]
+    Input(String),
+    /// A run failed, as for an index that is out of range or for lack of memory.
+    #[error("{0}")]
+    Run(String),
+    /// The caller of a run stopped it.
+    #[error("the run was interrupted")]
+    Interrupted,
+    /// The options or the program are invalid.
     #[error(transparent)]
     Invalid(#[from] tenon_ir::Error),
 }
@@ -31,9 +42,13 @@ pub enum Error {
 /// A result with the library's error.
 pub type Result<T> = std::result::Result<T, Error>;
 
-impl From<tenon_ir::Halt> for Error {
-    fn from(halt: tenon_ir::Halt) -> Error {
-        Error::Invalid(halt.into())
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Error {
+        match halt {
+            Halt::Failed(error) => Error::Run(error.0),
+            Halt::Surprised(error, _) => Error::Input(error.0),
+            Halt::Interrupted => Error::Interrupted,
+        }
     }
 }
 

@@ -1,12 +1,16 @@
 //! Writing files whole or not at all.
 
+use std::borrow::Cow::Borrowed;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tenon_ir::Program;
+use tenon_pipeline::StockFile;
 
 use crate::error::in_file;
 use crate::{Result, arrays};
+
+pub(crate) static STOCK: &[StockFile] = &include!(concat!(env!("OUT_DIR"), "/stock.rs"));
 
 /// The extension of the text IR.
 pub(crate) const TEXT_EXTENSION: &str = "tenon";
@@ -23,6 +27,15 @@ pub fn save_program(path: &Path, program: &Program) -> Result<()> {
         if printed.weights.is_empty() { Vec::new() } else { arrays::encode(&weights_path(path), &printed.weights)? };
     files.push((path.into(), printed.text.into_bytes()));
     write_files(&files)
+}
+
+/// Writes the stock `patterns/` and `pipelines/` into a folder, unless that would replace a file with another.
+pub fn write_stock(folder: &Path) -> Result<()> {
+    let files: Vec<_> = STOCK.iter().map(|file| (folder.join(&*file.path), file.text.as_bytes().to_vec())).collect();
+    match files.iter().find(|(path, text)| path.exists() && std::fs::read(path).ok().as_ref() != Some(text)) {
+        Some((path, _)) => Err(in_file(path)("this differs from the stock file, so nothing was written")),
+        None => write_files(&files),
+    }
 }
 
 /// Writes every file under a temporary name, and renames them only when all are complete.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use tenon_ir::{Bindings, DType, Program, Seed, Tensor, Type, bail, ensure};
+use tenon_ir::{Bindings, Context, DType, Program, Tensor, Type, bail, ensure};
 use tenon_pipeline::{Config, Params, Request, RunOptions, has_extension};
 use tenon_rules::Class;
 use tenon_syntax::Source;
@@ -123,16 +123,16 @@ impl Header {
         expander.optimize(&mut after, RunOptions::default())?;
         let inputs = self.inputs(&before)?;
         let inputs: Vec<&Tensor> = inputs.iter().collect();
-        let expected = tenon_reference::run(&before, &inputs, Seed::default())?;
+        let expected = tenon_reference::run(&before, &inputs, Context::default())?;
         let narrow = expected.iter().any(|output| matches!(output.dtype(), DType::F16 | DType::BF16));
         let rounding = self.tolerance.unwrap_or(if narrow { 2e-2 } else { 1e-4 });
         let allowed = if class == Class::Exact { 0.0 } else { rounding };
         if let Some(difference) =
-            samples::difference(&tenon_reference::run(&after, &inputs, Seed::default())?, &expected, allowed)
+            samples::difference(&tenon_reference::run(&after, &inputs, Context::default())?, &expected, allowed)
         {
             bail!("the rewritten program gives other numbers: {difference}");
         }
-        let native = tenon_cpu::Cpu::new(expander.isa, 2).compile(&after, &|_| {})?.run(&inputs, Seed::default())?;
+        let native = tenon_cpu::Cpu::new(expander.isa, 2).compile(&after, &|_| {})?.run(&inputs, Context::default())?;
         match samples::difference(&native, &expected, rounding) {
             Some(difference) => bail!("the rewritten program gives other numbers on the CPU: {difference}"),
             None => Ok(()),

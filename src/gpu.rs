@@ -2,7 +2,7 @@
 
 pub use tenon_gpu::{Adapter, DeviceTensor, Gpu, Traffic, adapters};
 
-use tenon_ir::{Program, bail};
+use tenon_ir::{Context, Program, bail};
 
 use crate::backend::{Backend, Code};
 use crate::{Compiler, Model, Result};
@@ -40,10 +40,10 @@ impl Model {
         download: impl Fn(usize) -> bool,
     ) -> Result<Vec<DeviceTensor>> {
         let Some(gpu) = self.gpu() else { bail!("only the GPU target has tensors on a device") };
-        let run = |code: &crate::backend::Variant, seed, is_question: bool| match &code.code {
-            Code::Gpu(executable) => executable.run(inputs, seed, &|position| !is_question && download(position)),
+        let run = |code: &crate::backend::Variant, context: Context, is_question: bool| match &code.code {
+            Code::Gpu(executable) => executable.run(inputs, context, &|position| !is_question && download(position)),
             _ => unreachable!("every variant is for the model's target"),
         };
-        self.run_variants(inputs, &run, &|answer| gpu.download(answer))
+        self.run_variants(inputs, None, &run, &|answer| gpu.download(answer))
     }
 }

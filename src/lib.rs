@@ -2,17 +2,22 @@
 //! is text that it reads at run time.
 //!
 //! ```
-//! use tenon::{Model, Options, Tensor};
+//! use tenon::{Model, Options, View};
 //!
 //! let model = Model::load("examples/digits/model.onnx", &Options::default())?;
-//! let blank = Tensor::from_slice(&[1, 1, 8, 8], &[0.0_f32; 64])?;
-//! let outputs = model.run(&[&blank])?;
+//! let pixels = [0.0_f32; 64];
+//! let outputs = model.run_views(&[View::new(&[1, 1, 8, 8], &pixels)])?;
 //! assert_eq!(outputs[0].shape(), [1, 10]);
 //! # Ok::<(), tenon::Error>(())
 //! ```
+//!
+//! A [`Model`] is `Send + Sync` and runs through `&self`. The library neither prints nor reads the environment.
 
 pub mod arrays;
 mod backend;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod compiler;
 mod error;
 mod files;
@@ -22,14 +27,18 @@ pub mod gpu;
 mod model;
 mod options;
 pub mod samples;
+mod view;
 
 pub use compiler::{Compiler, Source};
 pub use error::{Error, Result};
-pub use files::{save_program, write_files};
+pub use files::{save_program, write_files, write_stock};
 pub use model::Model;
-pub use options::{Options, Target};
-pub use tenon_ir::{self as ir, DType, Tensor, Type};
+pub use options::{Options, Precision, Target};
+pub use tenon_ir::{self as ir, DType, Element, Tensor, Type};
 pub use tenon_pipeline::{RunOptions, StepReport};
+#[cfg(feature = "ndarray")]
+pub use view::to_array;
+pub use view::{Buffer, View};
 
 /// The names of the instruction sets that the CPU target can use on this host, best first.
 pub fn instruction_sets() -> Vec<&'static str> {

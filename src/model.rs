@@ -5,12 +5,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tenon_ir::{Bindings, Halt, Program, Seed, Shaped, Tensor, Type, bail, ensure, suggestion};
+use bytes::Bytes;
+use tenon_ir::{Bindings, Context, Halt, Program, Shaped, Tensor, Type, bail, suggestion};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::RunOptions;
 use tenon_rules::{Assumptions, Need};
 
 use crate::backend::{Backend, Variant};
+use crate::view::{self, Buffer, View};
 use crate::{Compiler, Error, Options, Result, Source};
 
 /// How many variants are kept. The one used longest ago makes room.
@@ -26,6 +28,7 @@ pub struct Model {
     pub(crate) backend: Backend,
     inputs: Vec<(String, Type)>,
     output_names: Vec<String>,
+    output_types: Option<Vec<Type>>,
     /// There is none if the model cannot be typed until its inputs are known.
     general: Option<Variant>,
     /// The one used last is first.
@@ -36,7 +39,7 @@ pub struct Model {
 }
 
 /// Runs a variant on the inputs at hand. The flag says that it only answers a question about them.
-type Execute<'a, V> = &'a dyn Fn(&Variant, Seed, bool) -> Attempt<V>;
+type Execute<'a, V> = &'a dyn Fn(&Variant, Context, bool) -> Attempt<V>;
 type Attempt<V> = std::result::Result<Vec<V>, Halt>;
 
 /// Brings a value to the host.
@@ -56,10 +59,14 @@ impl Model {
         Model::new(Source::read(path.as_ref())?, options)
     }
 
+    /// Compiles the contents of an ONNX file that has no external data.
+    pub fn from_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
+        Model::new(Source::Onnx(OnnxModel::from_bytes(bytes.into())?), options)
+    }
+
     /// Compiles a model.
     pub fn new(source: Source, options: &Options) -> Result<Model> {
         let compiler = Compiler::new(options)?;
-
         let backend = Backend::new(&compiler)?;
         let source = source.fetching(&options.fetch)?;
         let program = match compiler.import(&source) {
@@ -81,6 +88,7 @@ impl Model {
             backend,
             inputs,
             output_names,
+            output_types: program.as_ref().map(|it| it.output_types().cloned().collect()),
             general: None,
             variants,
             compilations,
@@ -101,6 +109,11 @@ impl Model {
         &self.output_names
     }
 
+    /// The type of each output, unless the model cannot be typed before it sees its inputs.
+    pub fn output_types(&self) -> Option<&[Type]> {
+        self.output_types.as_deref()
+    }
+
     /// How many times the model has been compiled, counting each variant.
     pub fn compilations(&self) -> usize {
         self.compilations.load(Ordering::Relaxed)
@@ -113,49 +126,94 @@ impl Model {
         variant.map_or(0, Variant::launches)
     }
 
-    /// Puts named tensors in the order of the inputs. One with an empty name goes by its position.
-    pub fn arrange<'a>(&self, given: &'a [(String, Tensor)]) -> Result<Vec<&'a Tensor>> {
-        let (names, mut placed) = (|| self.inputs.iter().map(|(name, _)| name.as_str()), vec![None; self.inputs.len()]);
-        for (position, (name, tensor)) in given.iter().enumerate() {
+    /// Puts named inputs in the order of [`Model::inputs`]. One with an empty name goes by its position.
+    pub fn arrange<T>(&self, given: impl IntoIterator<Item = (impl AsRef<str>, T)>) -> Result<Vec<T>> {
+        let names = || self.inputs.iter().map(|(name, _)| name.as_str());
+        let mut placed: Vec<Option<T>> = names().map(|_| None).collect();
+        for (position, (name, input)) in given.into_iter().enumerate() {
+            let name = name.as_ref();
             let place = if name.is_empty() { Some(position) } else { names().position(|known| known == name) };
             let Some(place) = place.filter(|&place| place < placed.len()) else {
-                bail!("the model has no input `{name}`{}", suggestion(name, names()))
+                return Err(Error::Input(format!("the model has no input `{name}`{}", suggestion(name, names()))));
             };
-            ensure!(placed[place].replace(tensor).is_none(), "the input `{}` is given twice", self.inputs[place].0);
+            if placed[place].replace(input).is_some() {
+                return Err(Error::Input(format!("the input `{}` is given twice", self.inputs[place].0)));
+            }
         }
-        let missing: Vec<String> = self
-            .inputs
-            .iter()
-            .zip(&placed)
-            .filter(|(_, it)| it.is_none())
-            .map(|((name, ty), _)| format!("`{name}` ({ty})"))
-            .collect();
-        ensure!(missing.is_empty(), "these inputs are missing: {}", missing.join(", "));
+        let missing = self.inputs.iter().zip(&placed).filter(|(_, it)| it.is_none());
+        let missing: Vec<String> = missing.map(|((name, ty), _)| format!("`{name}` ({ty})")).collect();
+        if !missing.is_empty() {
+            return Err(Error::Input(format!("these inputs are missing: {}", missing.join(", "))));
+        }
         Ok(placed.into_iter().flatten().collect())
+    }
+
+    /// The position of the output with this name.
+    pub fn output_position(&self, name: &str) -> Result<usize> {
+        let names = || self.output_names.iter().map(String::as_str);
+        let unknown = || Error::Input(format!("the model has no output `{name}`{}", suggestion(name, names())));
+        names().position(|known| known == name).ok_or_else(unknown)
     }
 
     /// Computes the outputs from inputs in the order of [`Model::inputs`].
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.run_variants(inputs, &|variant, seed, _| variant.run(inputs, seed), &|answer| Ok(answer.clone()))
+        self.run_on_host(inputs, None)
+    }
+
+    /// Like [`Model::run`], for inputs that are borrowed from slices or arrays.
+    pub fn run_views(&self, inputs: &[View]) -> Result<Vec<Tensor>> {
+        view::lend(inputs, |inputs| self.run_on_host(inputs, None))
+    }
+
+    /// Like [`Model::run_views`], but it ends with [`Error::Interrupted`] once `should_stop` holds. That is asked on
+    /// this thread, before each trip of each of the model's loops.
+    pub fn run_until(&self, inputs: &[View], should_stop: &dyn Fn() -> bool) -> Result<Vec<Tensor>> {
+        view::lend(inputs, |inputs| self.run_on_host(inputs, Some(should_stop)))
+    }
+
+    /// Copies each output to the start of a buffer, and returns their shapes. If it fails, no buffer has changed.
+    pub fn run_into(&self, inputs: &[View], buffers: &mut [Buffer]) -> Result<Vec<Vec<usize>>> {
+        let (given, needed) = (buffers.len(), self.output_names.len());
+        if given != needed {
+            return Err(Error::Input(format!("there must be {needed} buffers for the outputs, not {given}")));
+        }
+        let outputs = self.run_views(inputs)?;
+        for ((name, output), buffer) in self.output_names.iter().zip(&outputs).zip(&*buffers) {
+            buffer.check(name, output)?;
+        }
+        buffers.iter_mut().zip(&outputs).for_each(|(buffer, output)| buffer.fill(output));
+        Ok(outputs.iter().map(|output| output.shape().into()).collect())
+    }
+
+    fn run_on_host(&self, inputs: &[&Tensor], should_stop: Option<&dyn Fn() -> bool>) -> Result<Vec<Tensor>> {
+        let execute: Execute<Tensor> = &|variant, context, _| variant.run(inputs, context);
+        self.run_variants(inputs, should_stop, execute, &|answer| Ok(answer.clone()))
     }
 
     /// Finds or compiles the variant for some inputs, and runs it.
-    pub(crate) fn run_variants<V: Shaped>(&self, inputs: &[&V], execute: Execute<V>, read: Read<V>) -> Result<Vec<V>> {
-        let execute = &|variant: &Variant, seed, is_question| {
+    pub(crate) fn run_variants<V: Shaped>(
+        &self,
+        inputs: &[&V],
+        should_stop: Option<&dyn Fn() -> bool>,
+        execute: Execute<V>,
+        read: Read<V>,
+    ) -> Result<Vec<V>> {
+        let execute = &|variant: &Variant, context: Context, is_question| {
             variant.program.bind(inputs).map_err(|error| Halt::Surprised(error, Vec::new()))?;
-            execute(variant, seed, is_question)
+            execute(variant, context, is_question)
         };
-        let seed = Seed { model: self.seed, run: self.runs.fetch_add(1, Ordering::Relaxed) };
-        let (model, halt) = match (&self.source, self.general.as_ref().map(|general| execute(general, seed, false))) {
+        let context = Context { seed: self.seed, run: self.runs.fetch_add(1, Ordering::Relaxed), should_stop };
+        let (model, halt) = match (&self.source, self.general.as_ref().map(|general| execute(general, context, false)))
+        {
             (Source::Onnx(model), None) => (model, None),
             (Source::Onnx(model), Some(Err(halt @ Halt::Surprised(..)))) => (model, Some(halt)),
             (_, outcome) => return Ok(outcome.expect("text IR always has a program")?),
         };
-        ensure!(inputs.len() == self.inputs.len(), "there must be {} inputs, not {}", self.inputs.len(), inputs.len());
-        Bindings::of_inputs(self.inputs.iter().map(|(name, ty)| (name.as_str(), ty)), inputs)?;
+        let declared = self.inputs.iter().map(|(name, ty)| (name.as_str(), ty));
+        Bindings::of_inputs(declared, inputs).map_err(|error| Error::Input(error.0))?;
         let known = self.variants().clone();
         for variant in known {
-            match execute(&variant, seed, false) {
+            match execute(&variant, context, false) {
                 Err(Halt::Surprised(..)) => {}
                 outcome => {
                     self.keep(variant);
@@ -165,7 +223,13 @@ impl Model {
         }
         let mut search = Search::default();
         halt.map_or(Ok(()), |halt| search.learn(halt))?;
-        self.run_new_variant(model, search, inputs, &|variant, is_question| execute(variant, seed, is_question), read)
+        self.run_new_variant(
+            model,
+            search,
+            inputs,
+            &|variant, is_question| execute(variant, context, is_question),
+            read,
+        )
     }
 
     /// Types the model for ever more of what these inputs show, until it runs.
@@ -190,6 +254,7 @@ impl Model {
                     search = Search { exact: true, ..Search::default() };
                     continue;
                 }
+                Err(tenon_onnx::Error::Operator(error)) => return Err(Error::Input(error.to_string())),
                 Err(error) => return Err(error.into()),
             };
             if let Err(error) = program.bind(inputs) {
@@ -245,7 +310,7 @@ impl Search {
         values.retain(|(name, _)| !self.assumptions.answers.contains_key(name));
         if values.is_empty() {
             if self.assumptions.unroll {
-                return Err(error.into());
+                return Err(Error::Input(error.0));
             }
             *self = Search { exact: true, assumptions: Assumptions { unroll: self.exact, ..Assumptions::default() } };
         }

@@ -14,6 +14,15 @@ pub enum Target {
     Reference,
 }
 
+/// How float arithmetic is done.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Nothing is rounded to a type narrower than the model's own.
+    #[default]
+    F32,
+}
+
 /// How a model is compiled. The defaults are the fast choice.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -25,6 +34,8 @@ pub struct Options {
     pub patterns: Vec<PathBuf>,
     /// A folder whose `patterns/` and `pipelines/` replace the stock ones.
     pub stock: Option<PathBuf>,
+    /// By default, full.
+    pub precision: Precision,
     /// By default, one for each core.
     pub threads: Option<NonZeroUsize>,
     /// One of [`instruction_sets`](crate::instruction_sets). By default, the best.
@@ -58,5 +69,16 @@ impl std::str::FromStr for Target {
         found.ok_or_else(|| {
             tenon_ir::Error(format!("there is no target `{name}`; the targets are `cpu`, `gpu` and `reference`"))
         })
+    }
+}
+
+impl std::str::FromStr for Precision {
+    type Err = tenon_ir::Error;
+
+    fn from_str(name: &str) -> Result<Precision, tenon_ir::Error> {
+        match name {
+            "f32" => Ok(Precision::F32),
+            _ => tenon_ir::bail!("there is no precision `{name}`; there is only `f32`"),
+        }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::hash::{Hash, Hasher};
 
-use tenon_ir::{Bindings, Number, Tensor, Type};
+use tenon_ir::{Bindings, Number, Tensor, Type, suggestion};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A tensor that depends only on its name and type: floats between -1 and 1, and integers from 0 to 3, which are safe
 /// as indices into all but the smallest tables.
@@ -20,6 +20,29 @@ pub fn generate(name: &str, ty: &Type, symbols: &Bindings) -> Result<Tensor> {
         _ => rng.bool().into(),
     };
     Ok(Tensor::from_numbers(ty.dtype, shape, (0..count).map(element))?)
+}
+
+/// Inputs that most models accept: floats as [`generate`] gives them, and every integer 1, which serves as a token, a
+/// mask and a divisor. A symbol is 1 unless it is among the `extents`.
+pub fn plausible(inputs: &[(String, Type)], extents: &[(String, u32)]) -> Result<Vec<Tensor>> {
+    let mut symbols = Vec::new();
+    inputs.iter().flat_map(|(_, ty)| ty.shape.iter()).for_each(|extent| extent.collect_symbols(&mut symbols));
+    let (mut bindings, names) = (Bindings::default(), || symbols.iter().map(|symbol| &*symbol.name));
+    // The first value of a symbol is the one that counts.
+    for (name, value) in extents.iter().rev() {
+        let name = name.trim_start_matches('$').replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        if names().all(|known| known != name) {
+            return Err(Error::Input(format!("no input has an extent `{name}`{}", suggestion(&name, names()))));
+        }
+        bindings.set(name.into(), (*value).into());
+    }
+    names().for_each(|name| bindings.set(name.into(), 1));
+    let input = |(name, ty): &(String, Type)| {
+        let noise = generate(name, ty, &bindings)?;
+        let ones = std::iter::repeat_n(Number::from(true), noise.count());
+        Ok(if ty.dtype.is_float() { noise } else { Tensor::from_numbers(ty.dtype, noise.shape().into(), ones)? })
+    };
+    inputs.iter().map(input).collect()
 }
 
 /// Says where two lists of outputs first differ. A float may be off by `tolerance` times the larger of itself and its

@@ -68,7 +68,10 @@ def agrees(found: np.ndarray, expected: np.ndarray) -> bool:
 def fault(tenon: str, pipelines: list[str], text: str) -> str | None:
     """Why a case fails; None if it passes."""
     model, inputs = parse(text)
-    expected = expected_outputs(model, inputs)
+    try:
+        expected = expected_outputs(model, inputs)
+    except Exception as error:  # Its errors have no base of their own.
+        return f"ONNX Runtime fails: {error}"
     for pipeline, form in itertools.product(pipelines, ("plain", "symbolic")):
         try:
             found = run_tenon(tenon, model if form == "plain" else with_unknown_extents(model), inputs, pipeline)

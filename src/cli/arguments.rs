@@ -2,29 +2,52 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
-use tenon::Options;
+
+use crate::{Options, Tensor, arrays};
 
 /// A tensor compiler for ONNX whose operators and passes are text files.
 #[derive(Parser)]
-#[command(name = "tenon", version)]
+#[command(name = "tenon", bin_name = "tenon", version)]
+#[command(after_help = "Examples:
+  tenon inspect model.onnx
+  tenon run model.onnx --inputs inputs.npz --output outputs.npz
+  tenon bench model.onnx --dim batch=8 --target gpu
+
+The exit status is 1 for input that is invalid or unsupported, and 2 for wrong usage.")]
 pub enum Command {
     /// Run a model once
+    #[command(after_help = "Examples:
+  tenon run model.onnx --input pixels=cat.npy
+  tenon run model.onnx --inputs inputs.npz --output outputs.npz
+  tenon run model.onnx --inputs inputs.npz --fetch /encoder/Add_output_0 --json")]
     Run(Run),
-    /// Time loading and running a model
+    /// Time loading and running a model, on given or generated inputs
+    #[command(after_help = "Examples:
+  tenon bench model.onnx --dim batch_size=1 --dim sequence_length=128
+  tenon bench model.onnx --inputs inputs.npz --threads 1 --json")]
     Bench(Bench),
     /// Run the pipeline on a model and print the result
+    #[command(after_help = "Examples:
+  tenon opt model.onnx --stop-after simplify --patterns mine.pat
+  tenon opt model.onnx --timing --output model.tenon")]
     Opt(Opt),
     /// List an ONNX model's inputs, outputs and operators
+    #[command(after_help = "Example:\n  tenon inspect model.onnx --json")]
     Inspect(Inspect),
     /// List the operators that models can use, as Markdown
     Operators(Common),
     /// List the GPU adapters
     #[cfg(feature = "gpu")]
-    Devices,
+    Devices(Devices),
+    /// Write the stock patterns and pipelines out for editing
+    #[command(after_help = "Example:\n  tenon init mine && tenon bench model.onnx --stock mine")]
+    Init(Init),
     /// Run golden files
+    #[command(after_help = "Examples:\n  tenon test tests/\n  tenon test my-rule.golden --bless")]
     Test(Test),
 }
 
@@ -37,6 +60,9 @@ pub struct Run {
     /// A .npz or .safetensors file, or a folder for output_N.pb [default: print a summary]
     #[arg(long, value_name = "PATH")]
     pub output: Option<PathBuf>,
+    /// Print the whole outputs as one line of JSON
+    #[arg(long, conflicts_with = "output")]
+    pub json: bool,
     #[command(flatten)]
     pub common: Common,
 }
@@ -47,6 +73,9 @@ pub struct Bench {
     pub model: PathBuf,
     #[command(flatten)]
     pub inputs: Inputs,
+    /// The value of a symbolic extent in generated inputs [default: 1]
+    #[arg(long, value_name = "NAME=N", value_parser = named::<u32>, conflicts_with_all = ["inputs", "input"])]
+    pub dim: Vec<(String, u32)>,
     /// How long to keep running
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
@@ -84,8 +113,25 @@ pub struct Opt {
 pub struct Inspect {
     /// An ONNX file
     pub model: PathBuf,
+    /// Print one line of JSON
+    #[arg(long)]
+    pub json: bool,
     #[command(flatten)]
     pub common: Common,
+}
+
+#[cfg(feature = "gpu")]
+#[derive(Args)]
+pub struct Devices {
+    /// Print one line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Where patterns/ and pipelines/ go
+    pub folder: PathBuf,
 }
 
 #[derive(Args)]
@@ -113,13 +159,14 @@ pub enum Emit {
 }
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Inputs {
     /// A .npz or .safetensors file, or a folder of input_N.pb
     #[arg(long, value_name = "PATH")]
-    pub inputs: Option<PathBuf>,
+    inputs: Option<PathBuf>,
     /// One input, from a .npy file
-    #[arg(long, value_name = "NAME=FILE", value_parser = named_file)]
-    pub input: Vec<(String, PathBuf)>,
+    #[arg(long, value_name = "NAME=FILE", value_parser = named::<PathBuf>)]
+    input: Vec<(String, PathBuf)>,
 }
 
 #[derive(Args)]
@@ -136,7 +183,7 @@ pub struct Common {
     /// A folder whose patterns/ and pipelines/ replace the stock ones
     #[arg(long, value_name = "FOLDER")]
     stock: Option<PathBuf>,
-    /// [default: one for each core]
+    /// How many threads run the model [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// The instruction set of the microkernels, such as `avx2` [default: the host's best]
@@ -156,13 +203,28 @@ pub struct Common {
     precision: String,
 }
 
+impl Inputs {
+    pub fn are_given(&self) -> bool {
+        self.inputs.is_some() || !self.input.is_empty()
+    }
+
+    pub fn read(&self) -> crate::Result<Vec<(String, Tensor)>> {
+        let mut given = self.inputs.as_deref().map(arrays::read).transpose()?.unwrap_or_default();
+        for (name, path) in &self.input {
+            given.push((name.clone(), arrays::read_npy(path)?));
+        }
+        Ok(given)
+    }
+}
+
 impl Common {
-    pub fn options(&self) -> tenon::Result<Options> {
+    pub fn options(&self) -> crate::Result<Options> {
         Ok(Options {
             target: self.target.as_deref().map(str::parse).transpose()?,
             pipeline: self.pipeline.clone(),
             patterns: self.patterns.clone(),
             stock: self.stock.clone(),
+            precision: self.precision.parse()?,
             threads: self.threads,
             instruction_set: self.isa.clone(),
             adapter: self.adapter.clone(),
@@ -172,8 +234,9 @@ impl Common {
     }
 }
 
-fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    text.split_once('=').map(|(name, file)| (name.into(), file.into())).ok_or("expected NAME=FILE")
+fn named<T: FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value")?;
+    Ok((name.into(), value.parse().map_err(|error: T::Err| error.to_string())?))
 }
 
 fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {

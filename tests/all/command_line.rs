@@ -3,7 +3,7 @@
 use tenon::arrays;
 
 use crate::onnx_builder::Graph;
-use crate::support::{Folder, assert_contains, floats};
+use crate::support::{Folder, assert_contains, files_below, floats};
 
 const DIGITS: &str = "examples/digits/model.onnx --inputs examples/digits/samples.npz";
 
@@ -77,4 +77,40 @@ fn bad_input_is_exit_1_and_bad_usage_is_exit_2() {
     for usage in ["run", "frobnicate", "run x.onnx --threads 0", "bench x.onnx --seconds soon"] {
         assert_eq!(folder.tenon(usage).status, Some(2), "{usage}");
     }
+}
+
+#[test]
+fn bench_generates_inputs_of_the_sizes_asked_for() {
+    let bench = |options: &str| Folder::with_examples().tenon(&format!("bench examples/digits/model.onnx {options}"));
+    assert_contains(&bench("--seconds 0").succeeds(), "images: f32[1, 1, 8, 8]");
+    assert_contains(&bench("--seconds 0 --dim batch=2 --dim batch=5").succeeds(), "images: f32[5, 1, 8, 8]");
+    bench("--dim bacth=5").fails_with("did you mean `batch`");
+}
+
+#[test]
+fn run_and_inspect_print_json() {
+    let folder = Folder::with_examples();
+    let json = |command: &str| serde_json::from_str::<serde_json::Value>(&folder.tenon(command).succeeds()).unwrap();
+    folder.write("m.tenon", "tenon 1\n%y = tensor [i < 2] 1 / f32(2 * i)\noutput \"y\" %y");
+    let expected = serde_json::json!([{"name": "y", "dtype": "f32", "shape": [2], "values": ["inf", 0.5]}]);
+    assert_eq!(json("run m.tenon --json"), expected);
+    assert_eq!(
+        json("inspect examples/digits/model.onnx --json")["outputs"][0]["shape"].to_string(),
+        r#"["$batch",10]"#
+    );
+}
+
+#[test]
+fn init_writes_a_stock_that_survives_an_editor_and_is_never_overwritten() {
+    let folder = Folder::with_examples();
+    folder.tenon("init révisé").succeeds();
+    folder.tenon("init révisé").succeeds();
+    for file in files_below(folder.path("révisé").to_str().unwrap(), "") {
+        let text = std::fs::read_to_string(&file).unwrap().replace("\n  ", "\n\t");
+        folder.write(&file, format!("\u{feff}# Déjà vu.\n{text}").replace('\n', "\r\n"));
+    }
+    let opt = |options: &str| folder.tenon(&format!("opt examples/digits/model.onnx {options}")).succeeds();
+    assert_eq!(opt("--stock révisé"), opt(""));
+    assert_eq!(opt("--pipeline révisé/pipelines/cpu.toml"), opt(""));
+    folder.tenon("init révisé").fails_with("nothing was written");
 }

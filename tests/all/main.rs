@@ -10,6 +10,7 @@ mod golden;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod language;
+mod library;
 mod minilm;
 mod onnx;
 mod onnx_builder;

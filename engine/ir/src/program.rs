@@ -34,8 +34,13 @@ pub struct Bindings(SmallVec<[(Arc<str>, i64); 4]>);
 
 impl Program {
     /// The type of each input.
-    pub fn input_types(&self) -> impl Iterator<Item = &Type> {
+    pub fn input_types(&self) -> impl ExactSizeIterator<Item = &Type> {
         self.graph.inputs().iter().map(|&input| self.graph.ty(input))
+    }
+
+    /// The type of each output.
+    pub fn output_types(&self) -> impl Iterator<Item = &Type> {
+        self.outputs_and_anchors().0.iter().map(|&output| self.graph.ty(output))
     }
 
     /// The values that the program gives, and its anchors.
@@ -96,12 +101,6 @@ impl Program {
 
     /// Binds the symbols to the shapes of some inputs, and checks the guards that this decides.
     pub fn bind(&self, inputs: &[&impl Shaped]) -> Result<Bindings> {
-        ensure!(
-            inputs.len() == self.input_names.len(),
-            "there must be {} inputs, not {}",
-            self.input_names.len(),
-            inputs.len()
-        );
         let bindings =
             Bindings::of_inputs(self.input_names.iter().map(String::as_str).zip(self.input_types()), inputs)?;
         match self.guards.iter().find(|guard| guard.fails(&bindings)) {
@@ -162,11 +161,12 @@ impl std::fmt::Display for Guard {
 impl Bindings {
     /// Binds the symbols of some named input types to the shapes of actual tensors, or says which does not fit.
     pub fn of_inputs<'a>(
-        declared: impl IntoIterator<Item = (&'a str, &'a Type)>,
+        declared: impl ExactSizeIterator<Item = (&'a str, &'a Type)>,
         inputs: &[&impl Shaped],
     ) -> Result<Bindings> {
+        ensure!(inputs.len() == declared.len(), "there must be {} inputs, not {}", declared.len(), inputs.len());
         let mut bindings = Bindings::default();
-        for ((name, ty), tensor) in declared.into_iter().zip(inputs) {
+        for ((name, ty), tensor) in declared.zip(inputs) {
             let ((dtype, shape), found) = (tensor.form(), || tensor.ty());
             ensure!(ty.dtype == dtype, "input `{name}` must be {ty}, but its element type is {dtype}");
             ensure!(ty.rank() == shape.len(), "input `{name}` must be {ty}, but {} has another rank", found());

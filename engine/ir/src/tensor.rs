@@ -1,5 +1,8 @@
 //! Tensors of actual data: weights, inputs and outputs.
 
+use std::borrow::Cow;
+
+use bytemuck::{NoUninit, Pod};
 use bytes::Bytes;
 
 use crate::{DType, Expr, Number, Result, Type, ensure};
@@ -30,7 +33,7 @@ impl Shaped for Tensor {
 }
 
 /// A Rust type that is the stored form of an element type.
-pub trait Element: bytemuck::Pod {
+pub trait Element: NoUninit {
     /// The matching element type.
     const DTYPE: DType;
 }
@@ -39,6 +42,7 @@ macro_rules! elements {
     ($($rust:ty: $dtype:ident),*) => { $(impl Element for $rust { const DTYPE: DType = DType::$dtype; })* };
 }
 elements!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64, f32: F32, f64: F64);
+elements!(bool: Bool, half::f16: F16, half::bf16: BF16);
 
 impl Tensor {
     /// Wraps stored bytes, whose length must fit the shape.
@@ -115,8 +119,19 @@ impl Tensor {
         (0..self.count()).map(|position| self.get(position))
     }
 
+    /// The elements, if they are of type `T`. They are copied only if they are not aligned.
+    pub fn elements<T: Element + Pod>(&self) -> Option<Cow<'_, [T]>> {
+        let copied = |_| bytemuck::pod_collect_to_vec(&self.data).into();
+        (self.dtype == T::DTYPE).then(|| bytemuck::try_cast_slice(&self.data).map_or_else(copied, Cow::Borrowed))
+    }
+
     /// A copy of the elements, if they are of type `T`.
-    pub fn to_vec<T: Element>(&self) -> Option<Vec<T>> {
-        (self.dtype == T::DTYPE).then(|| bytemuck::pod_collect_to_vec(&self.data))
+    pub fn to_vec<T: Element + Pod>(&self) -> Option<Vec<T>> {
+        self.elements().map(Cow::into_owned)
+    }
+
+    /// The shape and the stored bytes. Those are copied only if something else has them too.
+    pub fn into_parts(self) -> (Vec<usize>, Vec<u8>) {
+        (self.shape, self.data.into())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use tenon_ir::routine::{Initializer, Lowering, Routine};
-use tenon_ir::{Bindings, Constant, Flow, Halt, OnHost, Program, Region, Result, Seed, Segment, Tensor};
+use tenon_ir::{Bindings, Constant, Context, Flow, Halt, OnHost, Program, Region, Result, Segment, Tensor};
 use tenon_microkernels::Isa;
 
 use crate::code::{Code, warm_up};
@@ -172,7 +172,7 @@ fn lower_globals(lowering: &mut Lowering) -> Result<FxHashMap<Region, Routine>> 
 
 impl Executable {
     /// Computes the outputs. Once it has seen their shapes, it allocates only those of each segment.
-    pub fn run(&self, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
+    pub fn run(&self, inputs: &[&Tensor], context: Context) -> std::result::Result<Vec<Tensor>, Halt> {
         let bindings = self.interface.bind(inputs)?;
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
@@ -181,7 +181,7 @@ impl Executable {
             let runner = Runner { routine: &self.routines[number], number, kernels, stored, pool };
             runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap)
         };
-        let outputs = self.flow.run(&mut OnHost(run), inputs, bindings, seed);
+        let outputs = self.flow.run(&mut OnHost(run), inputs, bindings, context);
         idle().push(workspace);
         outputs
     }

@@ -25,6 +25,7 @@ type Job<'a> = &'a (dyn Fn(usize) + Sync);
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    process: u32,
     /// The next task of each thread's share. Whoever holds the lock leads the workers.
     cursors: Mutex<Vec<Padded<AtomicUsize>>>,
 }
@@ -57,7 +58,12 @@ impl Pool {
         };
         // If the system refuses a thread, the pool is smaller.
         let workers: Vec<_> = (1..threads).map_while(|index| spawn(index).ok()).collect();
-        Pool { cursors: Mutex::new((0..=workers.len()).map(|_| Padded::default()).collect()), shared, workers }
+        Pool {
+            cursors: Mutex::new((0..=workers.len()).map(|_| Padded::default()).collect()),
+            shared,
+            workers,
+            process: std::process::id(),
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -161,6 +167,10 @@ impl Shared {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.stop.store(true, SeqCst);
+        if std::process::id() != self.process {
+            // A forked process has none of the workers, and would wait for them for ever.
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
             _ = worker.join();

@@ -1,6 +1,6 @@
 //! Finding and opening an adapter.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use tenon_ir::{Error, Result, bail};
 use wgpu::{DeviceType, Features};
@@ -58,11 +58,12 @@ pub(crate) struct State {
 
 /// Every adapter, the likeliest to be fast first.
 pub fn adapters() -> Vec<Adapter> {
-    let descriptor = wgpu::InstanceDescriptor {
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    };
-    let mut adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()));
+    // Loading the drivers is slow, so all models share that.
+    static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
+        let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
+        wgpu::Instance::new(wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..defaults })
+    });
+    let mut adapters = pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::all()));
     let order = [
         DeviceType::DiscreteGpu,
         DeviceType::IntegratedGpu,

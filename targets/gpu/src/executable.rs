@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 use tenon_cpu::Cpu;
 use tenon_ir::routine::{Kernel, Lowering, Place, Routine};
-use tenon_ir::{Bindings, Constant, DType, Device, Flow, Halt, MAX_CONTENTS, Program, Region, Result, Seed, Tensor};
+use tenon_ir::{Bindings, Constant, Context, DType, Device, Flow, Halt, MAX_CONTENTS, Program, Region, Result, Tensor};
 
 use crate::device::{Gpu, failure, lock};
 use crate::memory::{Data, DeviceTensor, Purpose, narrowed};
@@ -99,7 +99,7 @@ impl Executable {
     pub fn run(
         &self,
         inputs: &[&DeviceTensor],
-        seed: Seed,
+        context: Context,
         download: &dyn Fn(usize) -> bool,
     ) -> std::result::Result<Vec<DeviceTensor>, Halt> {
         let bindings = self.interface.bind(inputs)?;
@@ -107,7 +107,7 @@ impl Executable {
         let resident =
             |input: &&DeviceTensor| Ok(DeviceTensor { data: Some(run.recording.data(input)?), ..(*input).clone() });
         let inputs = inputs.iter().map(resident).collect::<Result<Vec<_>>>()?;
-        let mut outputs = self.flow.run(&mut run, &inputs.iter().collect::<Vec<_>>(), bindings, seed)?;
+        let mut outputs = self.flow.run(&mut run, &inputs.iter().collect::<Vec<_>>(), bindings, context)?;
         let wanted: Vec<usize> = (0..outputs.len()).filter(|&position| download(position)).collect();
         let tensors = run.finish(&wanted.iter().map(|&position| &outputs[position]).collect::<Vec<_>>())?;
         wanted.into_iter().zip(tensors).for_each(|(position, tensor)| outputs[position] = tensor.into());

@@ -7,18 +7,18 @@ mod primitive;
 use std::collections::HashMap;
 
 use tenon_ir::{
-    Atom, Bindings, DType, Error, Expr, Flow, Graph, Halt, Loop, Node, Number, OnHost, OpKind, Program, Read, Result,
-    Scalar, Seed, Segment, Tensor, Tiles, Type, bail, ensure,
+    Atom, Bindings, Context, DType, Error, Expr, Flow, Graph, Halt, Loop, Node, Number, OnHost, OpKind, Program, Read,
+    Result, Scalar, Segment, Tensor, Tiles, Type, bail, ensure,
 };
 
 /// Runs a program whose named ops have all been expanded.
-pub fn run(program: &Program, inputs: &[&Tensor], seed: Seed) -> std::result::Result<Vec<Tensor>, Halt> {
+pub fn run(program: &Program, inputs: &[&Tensor], context: Context) -> std::result::Result<Vec<Tensor>, Halt> {
     let (flow, segments) = Flow::new(program)?;
     let run = &mut |segment: usize, inputs: &[&Tensor], symbols: &Bindings| {
         let inputs = inputs.iter().copied().cloned().collect();
         Interpreter { symbols, loops: Vec::new() }.segment(&program.graph, &segments[segment], inputs)
     };
-    flow.run(&mut OnHost(run), inputs, program.bind(inputs)?, seed)
+    flow.run(&mut OnHost(run), inputs, program.bind(inputs)?, context)
 }
 
 struct Interpreter<'a> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use run::{Device, Halt, OnHost, Seed};
+pub use run::{Context, Device, Halt, OnHost};
 
 use crate::{Action, Control, Graph, Guard, Op, Program, Result, Value};
 use place::{Placement, enter_of};

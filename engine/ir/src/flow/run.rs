@@ -17,15 +17,19 @@ pub enum Halt {
     Failed(Error),
     /// The data is not as the program assumed. One that was compiled for these values of some symbols may do.
     Surprised(Error, Vec<(Arc<str>, i64)>),
+    /// The caller asked for that.
+    Interrupted,
 }
 
-/// What random operators draw from.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Seed {
-    /// The same for all the runs of a model.
-    pub model: u64,
+/// What a run depends on beside its inputs.
+#[derive(Clone, Copy, Default)]
+pub struct Context<'a> {
+    /// What random operators draw from. It is the same for all the runs of a model.
+    pub seed: u64,
     /// How many runs came before.
     pub run: u64,
+    /// It is asked before each trip of a loop.
+    pub should_stop: Option<&'a dyn Fn() -> bool>,
 }
 
 type Outcome<T> = std::result::Result<T, Halt>;
@@ -73,14 +77,14 @@ impl Flow {
         device: &mut D,
         inputs: &[&D::Value],
         bindings: Bindings,
-        seed: Seed,
+        context: Context,
     ) -> Outcome<Vec<D::Value>> {
         if self.steps.is_empty() {
             return Ok(device.run(0, inputs, &bindings)?);
         }
         let mut slots: Vec<_> = inputs.iter().map(|&input| Some(input.clone())).collect();
         slots.resize(self.slots, None);
-        let mut machine = Machine { flow: self, slots, bindings, seed, trips: 0, device };
+        let mut machine = Machine { flow: self, slots, bindings, context, trips: 0, device };
         machine.steps(&self.steps)?;
         Ok(machine.copies(&self.outputs))
     }
@@ -90,7 +94,7 @@ struct Machine<'a, D: Device> {
     flow: &'a Flow,
     slots: Vec<Option<D::Value>>,
     bindings: Bindings,
-    seed: Seed,
+    context: Context<'a>,
     trips: u64,
     device: &'a mut D,
 }
@@ -122,7 +126,7 @@ impl<D: Device> Machine<'_, D> {
             _ => {
                 return self.give(
                     site,
-                    vec![Tensor::from_slice(&[2], &[self.seed.model as i64, self.seed.run as i64])?.into()],
+                    vec![Tensor::from_slice(&[2], &[self.context.seed as i64, self.context.run as i64])?.into()],
                 );
             }
         }
@@ -148,6 +152,9 @@ impl<D: Device> Machine<'_, D> {
         }
         let invariant = self.bindings.count();
         while goes_on && trip < limit {
+            if self.context.should_stop.is_some_and(|should_stop| should_stop()) {
+                return Err(Halt::Interrupted);
+            }
             self.trips += 1;
             ensure!(self.trips <= MAX_TRIPS, "{}", leave.says(format!("loops have made more than {MAX_TRIPS} trips")));
             self.bindings.truncate(invariant);
@@ -248,7 +255,9 @@ impl From<Error> for Halt {
 
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Error {
-        let (Halt::Failed(error) | Halt::Surprised(error, _)) = halt;
-        error
+        match halt {
+            Halt::Failed(error) | Halt::Surprised(error, _) => error,
+            Halt::Interrupted => Error("the run was interrupted".into()),
+        }
     }
 }

@@ -1,0 +1,57 @@
+//! `tenon run`.
+
+use std::io::Write;
+
+use serde_json::json;
+
+use super::arguments::Run;
+use super::progress::while_showing;
+use super::{Outcome, describe};
+use crate::{Model, Tensor, arrays};
+
+/// How much of each output a summary shows.
+const SUMMARY_ROWS: usize = 10;
+const SUMMARY_COLUMNS: usize = 10;
+
+pub fn run(arguments: &Run, out: &mut impl Write) -> Outcome {
+    let options = arguments.common.options()?;
+    let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
+    let inputs = model.arrange(arguments.inputs.read()?)?;
+    let outputs = while_showing("running", || model.run(&inputs.iter().collect::<Vec<_>>()))?;
+    let outputs: Vec<(String, Tensor)> = model.output_names().iter().cloned().zip(outputs).collect();
+    match &arguments.output {
+        Some(path) => arrays::write(path, &outputs)?,
+        None if arguments.json => writeln!(out, "{}", json!(Vec::from_iter(outputs.iter().map(as_json))))?,
+        None => outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, out))?,
+    }
+    Ok(())
+}
+
+/// The values are in row-major order. JSON has no infinity or NaN, so those are strings.
+fn as_json((name, tensor): &(String, Tensor)) -> serde_json::Value {
+    let value = |number: tenon_ir::Number| match number.to_f64() {
+        _ if number.dtype() == crate::DType::Bool => json!(number.to_i128() != 0),
+        _ if number.dtype().is_integer() => json!(number.to_i128()),
+        value if value.is_finite() => json!(value),
+        value => json!(value.to_string()),
+    };
+    let mut report = describe::as_json(name, Some(&tensor.ty()));
+    report["values"] = tensor.numbers().map(value).collect();
+    report
+}
+
+fn summarize(name: &str, tensor: &Tensor, out: &mut impl Write) -> std::io::Result<()> {
+    writeln!(out, "{name}: {}", tensor.ty())?;
+    let columns = tensor.shape().last().map_or(1, |&extent| extent.max(1));
+    let rows = tensor.count() / columns;
+    for row in 0..rows.min(SUMMARY_ROWS) {
+        for number in (0..columns.min(SUMMARY_COLUMNS)).map(|column| tensor.get(row * columns + column)) {
+            match number.to_f64() {
+                value if !number.dtype().is_float() || value.abs() >= 1e4 => write!(out, " {:>8}", number.to_string())?,
+                value => write!(out, " {value:8.4}")?,
+            }
+        }
+        writeln!(out, "{}", if columns > SUMMARY_COLUMNS { " ..." } else { "" })?;
+    }
+    if rows > SUMMARY_ROWS { writeln!(out, " ...") } else { Ok(()) }
+}
