@@ -1,7 +1,7 @@
 //! Names the five likeliest classes of a picture, with an ImageNet classifier such as a ResNet.
 //!
 //! ```sh
-//! cargo run --release --example classify -- model.onnx cat.jpg labels.txt
+//! cargo run -r -p tenon-examples --example classify -- model.onnx cat.jpg labels.txt
 //! ```
 //!
 //! The labels are one to a line. Without them it prints the numbers of the classes.

@@ -1,7 +1,7 @@
 //! Continues a text with a decoder whose key/value cache is among its inputs and outputs, such as SmolLM2.
 //!
 //! ```sh
-//! cargo run --release --example generate -- model.onnx tokenizer.json "The capital of France is"
+//! cargo run -r -p tenon-examples --example generate -- model.onnx tokenizer.json "The capital of France is"
 //! ```
 //!
 //! The model's first input takes the tokens and its first output has the logits. The others are the cache, in the same

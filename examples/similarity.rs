@@ -1,7 +1,7 @@
 //! Scores how close in meaning some sentences are to the first, with a BERT encoder such as all-MiniLM-L6-v2.
 //!
 //! ```sh
-//! cargo run --release --example similarity -- model.onnx tokenizer.json "A cat naps" "A kitten sleeps" "Tax is due"
+//! cargo run -r -p tenon-examples --example similarity -- model.onnx tokenizer.json "Cats nap" "Kittens sleep"
 //! ```
 
 use tenon::{Model, Options, View};

@@ -8,10 +8,10 @@ use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, has_extension};
-use tenon_rules::{Assumptions, Session, Weights};
+use tenon_rules::{Assumptions, Class, Session, Weights};
 
 use crate::error::in_file;
-use crate::{Options, Result, Target, arrays, files};
+use crate::{Options, Precision, Result, Target, arrays, files};
 
 /// How often a model is typed again with what its guards have shown about its inputs.
 const REFINEMENTS: usize = 4;
@@ -71,11 +71,15 @@ impl Compiler {
     pub fn new(options: &Options) -> Result<Compiler> {
         let mut config = Config::default();
         config.extends = options.pipeline.clone().or_else(|| Some(options.target.unwrap_or(Target::Cpu).name().into()));
+        let may_round = options.precision == Precision::Bf16;
+        config.allow = may_round.then_some(Class::Approximate);
         let mut compiler = Compiler::with_request(
             options,
             Request { config, patterns: options.patterns.clone(), ..Request::default() },
         )?;
-        compiler.pipeline.set_host(&tenon_cpu::machine_parameters(&compiler.isa));
+        compiler
+            .pipeline
+            .set_host(&tenon_cpu::machine_parameters(&compiler.isa, may_round && compiler.target == Target::Cpu));
         #[cfg(feature = "gpu")]
         if compiler.target == Target::Gpu {
             let adapter = compiler.adapter.insert(tenon_gpu::Adapter::find(options.adapter.as_deref()));

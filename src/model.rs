@@ -126,6 +126,11 @@ impl Model {
         variant.map_or(0, Variant::launches)
     }
 
+    /// The threads and timers of the CPU target, if that is the model's.
+    pub fn cpu(&self) -> Option<&tenon_cpu::Cpu> {
+        if let Backend::Cpu(cpu) = &self.backend { Some(cpu) } else { None }
+    }
+
     /// Puts named inputs in the order of [`Model::inputs`]. One with an empty name goes by its position.
     pub fn arrange<T>(&self, given: impl IntoIterator<Item = (impl AsRef<str>, T)>) -> Result<Vec<T>> {
         let names = || self.inputs.iter().map(|(name, _)| name.as_str());
@@ -292,12 +297,12 @@ impl Model {
 
     fn compile(&self, mut program: Program) -> Result<Variant> {
         self.compilations.fetch_add(1, Ordering::Relaxed);
-        self.compiler.optimize(&mut program, RunOptions::default())?;
         let release = |weight: &Tensor| {
             if let Source::Onnx(model) = &self.source {
                 model.release(weight);
             }
         };
+        self.compiler.optimize(&mut program, RunOptions { done_with: Some(&release), ..RunOptions::default() })?;
         self.backend.compile(program, &release)
     }
 }

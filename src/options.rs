@@ -21,6 +21,8 @@ pub enum Precision {
     /// Nothing is rounded to a type narrower than the model's own.
     #[default]
     F32,
+    /// On a CPU with instructions for that, products with weights round their factors to bf16, and sum in f32.
+    Bf16,
 }
 
 /// How a model is compiled. The defaults are the fast choice.
@@ -78,7 +80,8 @@ impl std::str::FromStr for Precision {
     fn from_str(name: &str) -> Result<Precision, tenon_ir::Error> {
         match name {
             "f32" => Ok(Precision::F32),
-            _ => tenon_ir::bail!("there is no precision `{name}`; there is only `f32`"),
+            "bf16" => Ok(Precision::Bf16),
+            _ => tenon_ir::bail!("there is no precision `{name}`; there are `f32` and `bf16`"),
         }
     }
 }

@@ -1,7 +1,7 @@
 # Merges into a product what the matrix microkernel can do in registers: two additions, and then a clamp.
 
 fn ends_in_registers(e, column) = match e {
-  max(inner, limit) | min(inner, limit) if is_number(limit) => ends_in_registers(inner, column),
+  max(inner, limit) | min(inner, limit) if is_number(limit) and dtype(e) == f32 => ends_in_registers(inner, column),
   _ => is_sum_plus(e, column, 2),
 }
 

@@ -42,11 +42,31 @@ rule tile_panels: exact in tiles
 rule call_matrix: real in tiles
   v @ (tensor [..] _) if not is_scheduled(v) and is_product(v) => microkernel(v, "matrix", [product_depth])
 
-# Splits a body around exp, erf or tanh, which then runs over a whole strip in one call.
+# Whether the terms of a reduction are neighbours in memory, and its results are not.
+fn reduces_along_rows(v) = match inner_loops(v) {
+  [.., k] => any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
+    for read in reads(body(v))),
+  _ => false,
+}
+
+# A mere transposition is faster one element at a time than by gathers.
+fn is_transposition(v) = body(v) is (_[..] ?? _) and reads(body(v)) is [_] and match moving_loops(v) {
+  [.., i] => uses(body(v), i) and not is_consecutive(body(v), i),
+  _ => true,
+}
+
+rule call_wide: real in tiles
+  v @ (tensor [..] _)
+  if wide_strips == 1 and not is_scheduled(v) and not is_transposition(v)
+  let choices = sort_by(choice_axes(v), axis -> axis)
+  let vectors = if choices != [] then 1 else if size(body(v)) > max_unrolled or is_costly(v) then unroll // 2 else unroll
+  => microkernel(v, if reduces_along_rows(v) then "wide_reductions" else "wide", [max(1, vectors), ..choices])
+
+# Splits a body around exp, log, erf or tanh, which then runs over a whole strip in one call.
 rule call_strip: real in tiles
   v @ (tensor [..i] whole)
   if not is_scheduled(v) and is_map(v)
-  for call @ (exp(argument) | erf(argument) | tanh(argument)) in parts(whole)
+  for call @ (exp(argument) | log(argument) | erf(argument) | tanh(argument)) in parts(whole)
   let strip = microkernel(tensor [..i] call, "strip", []) ?? {
     let stored = tensor [..i] argument;
     microkernel(tensor [..i] rewrite(call, e -> if e is argument then stored[..i] else none), "strip", [])
@@ -55,10 +75,7 @@ rule call_strip: real in tiles
 
 rule vectorize_reduction: real in tiles
   v @ (tensor [..] _)
-  if not is_scheduled(v)
-  let [.., k] = inner_loops(v)
-  if any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
-    for read in reads(body(v)))
+  if not is_scheduled(v) and reduces_along_rows(v)
   => vectorize_reductions(v, unroll)
 
 rule vectorize_elements: exact in tiles

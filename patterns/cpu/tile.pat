@@ -23,12 +23,14 @@ fn work(v) = if is_product(v) then trips(v) // 4 else trips(v) * (size(body(v)) 
 # computed twice, cheap clones aside.
 fn tiling(root, members) = {
   let kept = [x for x in members if not is_clonable(x) or x == root];
-  let shared = without(all_axes(root), [axis for x in kept for axis in missing_axes(x, root)]);
+  let shared = without(all_axes(root), [axis for x in kept for axis in uncut_axes(x, root)]);
   let products = [x for x in kept if is_product(x)];
   let span = max([1, ..[row_span(x, root, shared) for x in kept]]);
   if products is [] then tile_sizes_for(root, shared, max(1, tile_elements // span))
   else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
 }
+
+fn uncut_axes(x, root) = [..missing_axes(x, root), ..pick(axes_in(x, root), choice_axes(x))]
 
 # One batch and one panel of columns to a tile. Weights that do not stay in cache are walked once, panel by panel.
 fn product_tiling(root, shared, products, rows) = {

@@ -35,7 +35,7 @@ fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
 
 fn joins(v, root) = depth_below(v) <= max_depth and (join_weight_products or not shares_weights(v))
   and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
-  and all(not is_product(u) or feeds_rows(v, u) for u in users(v))
+  and all(not is_product(u) or feeds_rows(v, u) and choice_axes(v) is [] for u in users(v))
   and runs_as_often(root, v) and not known(trips(v) // max_joined_trips > count(root))
 
 # Leaves out the deepest members until the buffers fit. They form dispatches of their own when the step repeats.

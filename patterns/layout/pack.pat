@@ -28,29 +28,77 @@ rule order_sum: exact
   if not ordered is k
   => with_part(v, total, sum [..ordered] term)
 
+# With `--precision bf16`, a product with weights rounds both its factors.
+rule round_factors: approximate
+  v @ (tensor [.., column] _)
+  if bf16_products == 1 and region() == "program"
+  let [left, right] = product(v)
+  if dtype(left) == f32 and is_constant(source(right)) and can_pack(v, right, column)
+  let [total @ (sum [..k] _)] = reductions(body(v))
+  if is_consecutive(left, k[-1]) and known(extent(k[-1]) >= 8 and extent(k[-1]) % 2 == 0)
+  => with_part(v, total, sum [..k] rounded(left) * rounded(right))
+
+fn rounded(read) = match read { x[..i] => { let narrow = tensor [..j < shape(x)] bf16(x[..j]); f32(narrow[..i]) } }
+
 # The loops that the right factor depends on, but for the column.
 fn outer_loops(v, right) = [i for i in [..take(loops(v), -1), ..inner_loops(v)] if uses(right, i)]
 
-# A widened weight is left narrow; clone-producers widens it a tile at a time.
-fn is_weight(x) = is_constant(x) and not is_widened(x)
+# A weight that is widened to f32 from integers is left narrow; clone-producers widens it a tile at a time.
+fn is_weight(x) = is_constant(x) and (not is_widened(x) or not fused_factors and stored_type(x) != dtype(x))
+
+# The smallest weight that is stored as bf16 if that loses nothing. One that stays in cache would gain nothing.
+param min_narrowed = 128 KiB
+
+# The matrix microkernel widens the floats of 16 bits as it reads them.
+fn stored_type(w) = match w {
+  _ if fused_factors or dtype(w) != f32 => dtype(w),
+  tensor [..] cast(x[..], _) if dtype(x) in [f16, bf16] => dtype(x),
+  _ => if bytes(w) >= min_narrowed and any_bits(w, 65535) is false then bf16 else f32,
+}
+
+fn panel_width(column) = min(tile_columns, round_up(extent(column), lanes))
+
+fn can_pack(v, right, column) = is_static(extent(column)) and all(is_static(extent(j)) for j in outer_loops(v, right))
+  and all(is_index(j) and stride(j, column) != none for j in indices(right))
 
 # Weights become panels as wide as the register tile, each contiguous and padded to whole vectors.
 rule pack_weights: exact
   v @ (tensor [.., column] _)
   let [_, right @ w[..i]] = product(v)
-  if is_weight(w) and is_static(extent(column)) and all(is_index(j) and stride(j, column) != none for j in i)
-  let outer = outer_loops(v, right)
-  let width = min(tile_columns, round_up(extent(column), lanes))
-  if all(is_static(extent(j)) for j in outer) and not known(i == [0, ..outer, column] and shape(w)[-1] == width)
+  if group_size(v) == 1 and is_weight(w) and can_pack(v, right, column)
+  let [outer, width] = [outer_loops(v, right), panel_width(column)]
+  if not (known(i == [0, ..outer, column] and shape(w)[-1] == width) or name(w) == "global")
   let panels = tensor [panel < ceil_div(extent(column), width), ..j < [extent(j) for j in outer], lane < width]
-    substitute(right, [..outer, column], [..j, panel * width + lane]) ?? 0
-  => with_part(v, right, panels[column // width, ..outer, column % width])
+    cast(substitute(right, [..outer, column], [..j, panel * width + lane]) ?? 0, stored_type(w))
+  => with_part(v, right, cast(panels[column // width, ..outer, column % width], dtype(w)))
+
+# Where one instruction takes several terms, each column has those side by side. The last group is filled with zeros.
+rule pack_groups: exact
+  v @ (tensor [.., column] _)
+  let [left @ x[..i], right] = product(v)
+  let [group, [total @ (sum [..others, k] term)]] = [group_size(v), reductions(body(v))]
+  if group > 1 and is_consecutive(left, k) and can_pack(v, right, column) and uses(right, k)
+  if not (indices(right)[-1] is k and extent(k) is group and known(indices(right)[-2] == column))
+  let [outer, width, groups] = [take(outer_loops(v, right), -1), panel_width(column), ceil_div(extent(k), group)]
+  let fits = extent(k) == groups * group
+  if fits or i[-1] is k
+  let padded = if fits then x else tensor [..j < take(shape(x), -1), last < groups * group] x[..j, last] ?? 0
+  let panels = tensor [
+    panel < ceil_div(extent(column), width), ..j < [extent(j) for j in outer], q < groups, lane < width, n < group
+  ] {
+    let element = substitute(right, [..outer, k, column], [..j, q * group + n, panel * width + lane]) ?? 0;
+    if q * group + n < extent(k) then element else 0
+  }
+  => with_part(v, total, sum [..others, q < groups, n < group]
+    cast(padded[..[substitute(j, [k], [q * group + n]) for j in i]], dtype(term))
+      * cast(panels[column // width, ..outer, q, column % width, n], dtype(term)))
 
 # Any other right factor only needs its columns side by side, as the keys do in attention.
 rule transpose_right: exact
   v @ (tensor [.., column] _)
   let [_, right @ x[..i]] = product(v)
-  if not is_consecutive(right, column) and all(is_index(j) and stride(j, column) != none for j in i)
+  if group_size(v) == 1 and not is_consecutive(right, column)
+  if all(is_index(j) and stride(j, column) != none for j in i)
   let order = [..outer_loops(v, right), column]
   let copy = tensor [..order] right
   => with_part(v, right, copy[..order])

@@ -86,11 +86,15 @@ fn innermost_reductions(v) = {
   if fused_factors then unique(all) else all
 }
 
-# The two reads whose products v sums, if that is its one innermost reduction and it is of f32.
+# A read, without any cast that widens it; none for anything else.
+fn bare(e) = match e { _[..] => e, cast(read @ _[..], _) if width(dtype(read)) < 4 => read, _ => none }
+
+# The two reads whose products v sums, if that is its one innermost reduction and it is of f32 or of bytes.
 fact factors(v) =
-  if is_reduction(v) and (dtype(v) == f32 or integer_products) then
+  if is_reduction(v) and (dtype(v) in [f32, i32] or integer_products) then
     match innermost_reductions(v) {
-      [sum [..] a @ _[..] * b @ _[..]] if dtype(a) == f32 or integer_products and dtype(a) == i32 => [a, b],
+      [sum [..] a * b] let [x @ _[..], y @ _[..]] = [bare(a), bare(b)]
+        if dtype(a) == f32 or dtype(a) == i32 and (integer_products or width(dtype(x)) == 1) => [x, y],
       _ => none,
     }
   else none
@@ -109,6 +113,9 @@ fact product(v) = first(
   if uses(right, column) and not uses(left, column) and not is_filter(v, right))
 
 fact is_product(v) = is_reduction(v) and not product(v) is none
+
+# How many terms of a product one instruction takes: as many of its left factor as fill 32 bits.
+fn group_size(v) = if fused_factors then 1 else 4 // width(dtype(product(v)[0]))
 
 # The axes of a product along which both factors vary.
 fn batch_axes(v) = [axis for [axis, i] in enumerate(loops(v)) if all(uses(read, i) for read in factors(v))]
@@ -140,6 +147,13 @@ fact axes_in(v, root) =
     ];
     [match unique([path[axis] for path in paths]) { [only] => only, _ => none } for axis in all_axes(v)]
   }
+
+# The short axes along which v chooses between formulas. They are best kept whole, and unrolled.
+fact choice_axes(v) = if size(body(v)) < 8 then [] else unique([
+  axis for select(equal(i, n), _, _) in parts(body(v))
+  let axis = position(loops(v), i)
+  if axis != none and axis < rank(v) - 1 and is_index(n) and is_static(n) and is_static(extent(i)) and extent(i) <= 8
+])
 
 # The axes of `root` along which v cannot be cut into tiles.
 fn missing_axes(v, root) = without([axis for axis in all_axes(root) if not shape(root)[axis] is 1], axes_in(v, root))

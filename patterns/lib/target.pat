@@ -6,6 +6,12 @@ param lanes = 16
 # How many columns the matrix microkernel keeps in registers.
 param tile_columns = 64
 
+# 1 if the inner loops of an op can be generated for vectors of that width.
+param wide_strips = 1
+
+# 1 if products may round their factors to bf16, and the machine has instructions that make it worth it.
+param bf16_products = 0
+
 # The size of one core's second-level cache.
 param level_2_cache = 1 MiB
 

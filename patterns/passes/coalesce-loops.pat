@@ -13,8 +13,10 @@ param max_trips = 2147483647
 # Recovering positions by division is free for a product, whose microkernel does it once for a whole tile.
 fn is_tiled_op(v) = is_product(v)
 
-fn tile_sizes(k) = {
-  let given = drop(reduction_tiles, max(0, len(reduction_tiles) - len(k)));
+# The terms that one instruction takes stay together.
+fn tile_sizes(v, k) = {
+  let wanted = if is_product(v) and group_size(v) > 1 then [..reduction_tiles, 0] else reduction_tiles;
+  let given = drop(wanted, max(0, len(wanted) - len(k)));
   [..repeat(1, len(k) - len(given)), ..given]
 }
 
@@ -23,7 +25,7 @@ rule tile_reduction: real in tiles
   v @ (tensor [..] _)
   let [total @ (sum [..k] term)] = reductions(body(v))
   if not is_scheduled(v) and is_tiled_op(v)
-  let sizes = [if size == 0 then extent(j) else size for [j, size] in zip(k, tile_sizes(k))]
+  let sizes = [if size == 0 then extent(j) else size for [j, size] in zip(k, tile_sizes(v, k))]
   let counts = [if extent(j) is size then 1 else ceil_div(extent(j), size) for [j, size] in zip(k, sizes)]
   if not prod(counts) is 1 and not prod(sizes) is 1
   => with_part(v, total,

@@ -134,9 +134,7 @@ def test_a_pickle_keeps_its_options_in_another_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(EXAMPLES / "new-operator")
     swish = tenon.InferenceSession("model.tenon", patterns=["swish.pat"], target="reference")
     monkeypatch.chdir(tmp_path)
-    [given] = swish.get_inputs()
-    feed = {given.name: np.ones([n if isinstance(n, int) else 2 for n in given.shape], np.float32)}
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(swish)).run(None, feed), swish.run(None, feed))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(swish)).run(None, {}), swish.run(None, {}))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

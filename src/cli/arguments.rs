@@ -79,7 +79,7 @@ pub struct Bench {
     /// How long to keep running
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
-    /// On the GPU, time each dispatch of one more run
+    /// Time each dispatch too
     #[arg(long)]
     pub profile: bool,
     /// Print one line of JSON
@@ -198,8 +198,8 @@ pub struct Common {
     /// Makes the draws of random operators repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The precision of float arithmetic
-    #[arg(long, default_value = "f32", value_parser = ["f32"])]
+    /// With `bf16`, products with weights round their factors, on a CPU where that is faster
+    #[arg(long, default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
 }
 

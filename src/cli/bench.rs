@@ -1,5 +1,6 @@
 //! `tenon bench`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Instant;
 
@@ -7,6 +8,8 @@ use super::arguments::Bench;
 use super::progress::{self, while_showing};
 use super::{Outcome, milliseconds};
 use crate::{Model, Tensor, samples};
+
+const PROFILED_RUNS: usize = 30;
 
 type Counts = Option<Vec<(&'static str, usize)>>;
 
@@ -37,6 +40,9 @@ pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome
     drop(bar);
     times.sort_by(f64::total_cmp);
     let (median, runs) = (times[times.len() / 2], times.len());
+    if arguments.profile {
+        profile_cpu(&model, &inputs, runs.min(PROFILED_RUNS), out)?;
+    }
     let counts =
         device_counts(&model, &inputs, arguments.profile, out)?.unwrap_or(vec![("dispatches", model.dispatches())]);
     if arguments.json {
@@ -51,6 +57,31 @@ pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome
             "load {load:.2} ms, first run {first:.3} ms, median of {runs} runs {median:.4} ms, {}",
             counts.join(", ")
         )?;
+    }
+    Ok(())
+}
+
+/// Launches with one name share a line, and the slowest come first. Each line has the median of its runs.
+fn profile_cpu(model: &Model, inputs: &[&Tensor], runs: usize, out: &mut impl Write) -> Outcome {
+    let Some(cpu) = model.cpu() else { return Ok(()) };
+    let mut lines: BTreeMap<String, (Vec<f64>, [f64; 3])> = BTreeMap::new();
+    cpu.take_timings();
+    for run in 0..runs {
+        for timing in model.run(inputs).map(|_| cpu.take_timings())? {
+            let (times, totals) = lines.entry(timing.name).or_insert_with(|| (vec![0.0; runs], [0.0; 3]));
+            times[run] += timing.time.as_secs_f64();
+            totals.iter_mut().zip([1.0, timing.operations, timing.bytes]).for_each(|(total, it)| *total += it);
+        }
+    }
+    lines.values_mut().for_each(|(times, _)| times.sort_by(f64::total_cmp));
+    let mut lines = Vec::from_iter(lines.into_iter().map(|(name, (times, totals))| (times[runs / 2], totals, name)));
+    lines.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let peak = cpu.peak_operations() / 1e9;
+    writeln!(out, "       ms  launches  GFLOP/s  of {peak:4.0}     GB/s  node and result")?;
+    for (seconds, totals, name) in lines {
+        let [launches, operations, bytes] = totals.map(|total| total / runs as f64);
+        let (time, [speed, traffic]) = (1e3 * seconds, [operations, bytes].map(|it| it / seconds / 1e9));
+        writeln!(out, "{time:9.4} {launches:9.0} {speed:8.0} {:7.0}% {traffic:8.1}  {name}", 100.0 * speed / peak)?;
     }
     Ok(())
 }

@@ -101,7 +101,7 @@ pub fn files_below(folder: &str, ending: &str) -> Vec<PathBuf> {
 pub fn optimized(program: &str, options: &Options, stop_after: Option<&str>) -> tenon::Result<String> {
     let compiler = Compiler::new(options)?;
     let mut program = compiler.import(&Source::text(&format!("tenon 1\n{program}")))?;
-    compiler.optimize(&mut program, RunOptions { stop_after, verify_each: true })?;
+    compiler.optimize(&mut program, RunOptions { stop_after, verify_each: true, ..RunOptions::default() })?;
     Ok(tenon::ir::print(&program).text)
 }
 

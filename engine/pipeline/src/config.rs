@@ -25,7 +25,8 @@ pub struct Config {
     /// The stock name or the file of the pipeline that this one changes.
     pub extends: Option<String>,
     target: Option<String>,
-    allow: Option<Class>,
+    /// The loosest class of rule to run.
+    pub allow: Option<Class>,
     patterns: Vec<String>,
     /// Steps and rules to switch off.
     pub disable: Vec<String>,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Program, bail};
+use tenon_ir::{Program, Tensor, bail};
 use tenon_rules::{Firings, Microkernels, Session};
 
 use crate::pipeline::Step;
@@ -12,12 +12,14 @@ use crate::{Error, Pipeline};
 const MAX_ROUNDS: usize = 64;
 
 /// How to run a pipeline.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct RunOptions<'a> {
     /// The last step to run.
     pub stop_after: Option<&'a str>,
     /// Whether to verify the program after every step, not only at the end.
     pub verify_each: bool,
+    /// Hears of each constant that a rule has read, and that need not stay in memory.
+    pub done_with: Option<&'a dyn Fn(&Tensor)>,
 }
 
 /// What one step did.
@@ -42,6 +44,7 @@ impl Pipeline {
         options.stop_after.map(|name| self.step(name)).transpose()?;
         let mut runner =
             Runner { session: self.session(microkernels), program, options, reports: Vec::new(), stopped: false };
+        runner.session.done_with = options.done_with;
         self.steps.iter().try_for_each(|step| runner.step(step))?;
         let reports = runner.reports;
         tenon_ir::verify(program)?;

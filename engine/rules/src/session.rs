@@ -32,6 +32,8 @@ const FUEL_PER_VALUE: u64 = 500;
 pub struct Session<'l> {
     /// The graph at hand.
     pub graph: Graph,
+    /// Hears of each constant that a rule has read, and that need not stay in memory.
+    pub done_with: Option<&'l dyn Fn(&tenon_ir::Tensor)>,
     /// What definitions have assumed so far.
     pub(crate) guards: Vec<Guard>,
     pub(crate) staging: Staging,
@@ -68,6 +70,7 @@ impl<'l> Session<'l> {
         settings.iter().for_each(|(id, value)| parameters[id.0] = Some(value.clone()));
         Session {
             graph: Graph::default(),
+            done_with: None,
             guards: Vec::new(),
             staging: Staging::default(),
             library,

@@ -29,11 +29,15 @@ pub struct Compiled {
     pub kernel: Kernel,
     pub entry: Entry,
     pub interface: Interface,
+    /// The entry of each of its wide strips.
+    pub strips: Vec<usize>,
 }
 
 /// A kernel's machine code, not yet in executable memory.
 struct Built {
     bytes: Vec<u8>,
+    /// Where in them each wide strip starts.
+    strips: Vec<usize>,
     relocations: Vec<ModuleReloc>,
     interface: Interface,
 }
@@ -54,17 +58,22 @@ impl Code {
         let module = code.module.insert(Mutex::new(module)).get_mut().map_err(failure)?;
         let mut defined = Vec::new();
         for built in built {
-            let Built { bytes, relocations, interface } = built.into_inner().expect("every task has run")?;
+            let Built { bytes, strips, relocations, interface } = built.into_inner().expect("every task has run")?;
             let id =
                 module.declare_anonymous_function(&signature(target.frontend_config(), 4, true)).map_err(failure)?;
             module.define_function_bytes(id, 64, &bytes, &relocations).map_err(failure)?;
-            defined.push((id, interface));
+            defined.push((id, strips, interface));
         }
         module.finalize_definitions().map_err(failure)?;
-        for (kernel, (id, interface)) in kernels.into_iter().zip(defined) {
+        for (kernel, (id, strips, interface)) in kernels.into_iter().zip(defined) {
             // SAFETY: `emit` gives every function this signature.
             let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
-            code.kernels.push(Compiled { kernel, entry, interface });
+            code.kernels.push(Compiled {
+                kernel,
+                entry,
+                interface,
+                strips: strips.iter().map(|it| entry as usize + it).collect(),
+            });
         }
         Ok(code)
     }
@@ -93,23 +102,26 @@ impl Drop for Code {
 /// as all the kernels of a small model do.
 pub fn warm_up(isa: &Isa) -> Result<()> {
     let ty = Type::new(DType::F32, [Expr::from(3_i64), Expr::from(21_i64)]);
-    let copy = Structured { schedule: Schedule::Vectorize(4), ..Structured::reshape(0, &ty, &ty)? };
+    let copy =
+        Structured { schedule: Schedule::Microkernel("wide".into(), [1].into()), ..Structured::reshape(0, &ty, &ty)? };
     let kernel = Kernel { kind: OpKind::Structured(copy.into()), operands: vec![ty] };
     build(&kernel, isa, &target()?, &mut Context::new()).map(drop)
 }
 
 fn build(kernel: &Kernel, isa: &Isa, target: &OwnedTargetIsa, context: &mut Context) -> Result<Built> {
     context.clear();
-    let interface = emit(kernel, isa, target.frontend_config(), &mut context.func)?;
+    let mut interface = emit(kernel, isa, target.frontend_config(), &mut context.func)?;
     context.compile(&**target, &mut Default::default()).map_err(|error| failure(format!("{:?}", error.inner)))?;
     let buffer = &context.compiled_code().expect("it was compiled").buffer;
     // A kernel refers only to library calls, never to itself, so its own id does not matter.
     let relocation = |it| ModuleReloc::from_mach_reloc(it, &context.func, FuncId::from_u32(0));
-    Ok(Built {
-        bytes: buffer.data().to_vec(),
-        relocations: buffer.relocs().iter().map(relocation).collect(),
-        interface,
-    })
+    let (mut bytes, mut strips) = (buffer.data().to_vec(), Vec::new());
+    for strip in std::mem::take(&mut interface.strips) {
+        bytes.resize(bytes.len().next_multiple_of(64), 0);
+        strips.push(bytes.len() + strip.entry);
+        bytes.extend(strip.bytes);
+    }
+    Ok(Built { bytes, strips, relocations: buffer.relocs().iter().map(relocation).collect(), interface })
 }
 
 fn target() -> Result<OwnedTargetIsa> {

@@ -1,16 +1,18 @@
 //! From a program to something that runs.
 
 use std::collections::hash_map::Entry;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
-use tenon_ir::routine::{Initializer, Lowering, Routine};
+use tenon_ir::routine::{Initializer, Launch, Lowering, Routine};
 use tenon_ir::{Bindings, Constant, Context, Flow, Halt, OnHost, Program, Region, Result, Segment, Tensor};
 use tenon_microkernels::Isa;
 
 use crate::code::{Code, warm_up};
 use crate::memory::{ALIGNMENT, Arena, Block};
 use crate::pool::Pool;
+use crate::profile::Timing;
 use crate::run::{Runner, Workspace};
 
 const MAX_THREADS: usize = 1024;
@@ -23,6 +25,14 @@ pub struct Cpu {
     pool: Arc<Pool>,
     /// The results of each global, by its body and operands, for as long as an executable has them.
     globals: Mutex<Globals>,
+    profile: Arc<Profile>,
+}
+
+/// The launches since it was last taken, if they are being timed.
+#[derive(Default)]
+struct Profile {
+    is_on: AtomicBool,
+    timings: Mutex<Vec<Timing>>,
 }
 
 /// A compiled program. Any number of threads may run it at once.
@@ -38,6 +48,7 @@ pub struct Executable {
     _globals: Vec<Arc<[Tensor]>>,
     pool: Arc<Pool>,
     idle: Mutex<Vec<Workspace>>,
+    profile: Arc<Profile>,
 }
 
 impl Cpu {
@@ -47,6 +58,7 @@ impl Cpu {
             isa,
             pool: Arc::new(Pool::new(threads.min(MAX_THREADS), move || _ = warm_up(&isa))),
             globals: Mutex::default(),
+            profile: Arc::default(),
         }
     }
 
@@ -66,7 +78,19 @@ impl Cpu {
             _globals,
             pool: self.pool.clone(),
             idle: Mutex::default(),
+            profile: self.profile.clone(),
         })
+    }
+
+    /// The launches since this was last called. Only after the first call are any timed.
+    pub fn take_timings(&self) -> Vec<Timing> {
+        self.profile.is_on.store(true, Relaxed);
+        std::mem::take(&mut self.profile.timings.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Measures how many f32 operations all the threads can do in a second.
+    pub fn peak_operations(&self) -> f64 {
+        self.isa.peak_operations() * self.pool.threads() as f64
     }
 
     /// Runs the globals of routines that another target runs, and stores their results.
@@ -176,12 +200,20 @@ impl Executable {
         let bindings = self.interface.bind(inputs)?;
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
+        workspace.timings = self.profile.is_on.load(Relaxed).then(Vec::new);
         let (kernels, stored, pool) = (&self.code.kernels, &self.stored, &*self.pool);
         let run = &mut |number: usize, inputs: &[&Tensor], bindings: &Bindings| {
             let runner = Runner { routine: &self.routines[number], number, kernels, stored, pool };
             runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap)
         };
         let outputs = self.flow.run(&mut OnHost(run), inputs, bindings, context);
+        for (routine, launch, time) in workspace.timings.take().into_iter().flatten() {
+            let (plan, routine) = (workspace.plans[routine].as_ref().expect("it has run"), &self.routines[routine]);
+            let Launch { kernel, result, origin, .. } = &routine.launches[launch];
+            let (kernel, result) = (&kernels[*kernel].kernel, &routine.buffers[*result].ty);
+            let timing = Timing::new(origin.as_deref(), kernel, result, &plan.bindings, time);
+            self.profile.timings.lock().unwrap_or_else(PoisonError::into_inner).push(timing);
+        }
         idle().push(workspace);
         outputs
     }

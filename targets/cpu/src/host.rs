@@ -1,6 +1,6 @@
 //! What the rules need to know about the machine.
 
-use tenon_microkernels::Isa;
+use tenon_microkernels::{Isa, has_bf16};
 
 /// Every instruction set that the host has, best first.
 pub fn instruction_sets() -> Vec<Isa> {
@@ -8,12 +8,19 @@ pub fn instruction_sets() -> Vec<Isa> {
 }
 
 /// Values for the parameters in `patterns/lib/target.pat`. One that the host does not reveal is left out.
-pub fn machine_parameters(isa: &Isa) -> Vec<(&'static str, i64)> {
-    let sizes = [("lanes", isa.lanes), ("tile_columns", isa.columns)].into_iter();
-    sizes
-        .chain(level_2_cache().map(|bytes| ("level_2_cache", bytes)))
-        .map(|(name, value)| (name, value as i64))
-        .collect()
+pub fn machine_parameters(isa: &Isa, may_round: bool) -> Vec<(&'static str, i64)> {
+    let known = [
+        ("lanes", isa.lanes),
+        ("tile_columns", isa.columns),
+        ("wide_strips", has_wide_strips(isa).into()),
+        ("bf16_products", (may_round && isa.name == "avx512" && has_bf16()).into()),
+    ];
+    let cache = level_2_cache().map(|bytes| ("level_2_cache", bytes));
+    known.into_iter().chain(cache).map(|(name, value)| (name, value as i64)).collect()
+}
+
+pub fn has_wide_strips(isa: &Isa) -> bool {
+    isa.name == "avx512"
 }
 
 fn level_2_cache() -> Option<usize> {

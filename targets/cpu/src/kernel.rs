@@ -2,6 +2,8 @@
 
 use tenon_ir::{Expr, Type};
 
+use crate::wide::Machine;
+
 /// The function's arguments are the addresses of the operands and then of the result, the parameters, this thread's
 /// scratch memory, and the task's number. It returns zero, or one more than the position of a fault.
 pub type Entry = unsafe extern "C" fn(*const *const u8, *const i64, *mut u8, i64) -> i64;
@@ -14,6 +16,10 @@ pub struct Interface {
     pub faults: Vec<String>,
     /// Expressions that the code needs to fit 63 bits, but that could overflow for absurd extents.
     pub risky: Vec<Expr>,
+    /// The same for 31 bits.
+    pub narrow: Vec<Expr>,
+    /// The code of the wide strips that it calls.
+    pub strips: Vec<Machine>,
 }
 
 /// A number that the host works out once for each set of input shapes.
@@ -23,4 +29,6 @@ pub enum Parameter {
     Extent(Expr),
     /// The offset in scratch memory of a buffer that can hold this type in any tile.
     Scratch(Type),
+    /// The address of the strip at this position.
+    Strip(usize),
 }

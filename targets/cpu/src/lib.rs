@@ -13,9 +13,12 @@ mod microkernel;
 mod placement;
 mod plan;
 mod pool;
+mod profile;
 mod run;
+mod wide;
 
 pub use executable::{Cpu, Executable};
 pub use host::{instruction_sets, machine_parameters};
 pub use microkernel::check_microkernel;
+pub use profile::Timing;
 pub use tenon_microkernels::Isa;

@@ -4,16 +4,22 @@ use tenon_ir::{
     Access, DType, Error, Expr, Function, Loop, Node, Read, Result, Scalar, Structured, Type, bail, dense_strides,
     ensure,
 };
-use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Unary};
+use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Terms, Unary};
+
+use crate::wide::{Settings, Wide};
 
 /// Says whether the microkernel of this name and these settings can run an op.
 pub fn check_microkernel(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<()> {
-    Call::new(name, settings, op, operands).map(drop)
+    match Call::new(name, settings, op, operands)? {
+        Call::Wide(settings) => Wide::new(op, &settings, operands, &dense_strides(&op.ty().shape)).map(drop),
+        _ => Ok(()),
+    }
 }
 
 pub enum Call {
     Matrix(Box<Matrix>),
     Strip(Strip),
+    Wide(Settings),
 }
 
 /// An operand, and a position in it that is linear in some loops.
@@ -24,6 +30,7 @@ pub struct Walk {
 
 /// `clamp(sum(left * right) + addends)`, where only `right` varies along the last axis.
 pub struct Matrix {
+    pub terms: Terms,
     /// The axes that generated code loops over, as `right` varies with them or they are too many.
     pub batch: Vec<usize>,
     pub rows: Vec<usize>,
@@ -31,7 +38,7 @@ pub struct Matrix {
     pub outer: Vec<Loop>,
     /// The innermost loop of the reduction.
     pub steps: Loop,
-    /// Each of these is walked along the rows, then the columns, then the steps.
+    /// Each of these is walked along the rows, the columns, the steps, and the terms of a step.
     pub left: Walk,
     pub right: Walk,
     pub addends: Vec<Walk>,
@@ -49,10 +56,12 @@ pub struct Strip {
 
 impl Call {
     pub fn new(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<Call> {
-        ensure!(
-            op.body.dtype() == DType::F32 && !op.loops.is_empty(),
-            "a microkernel computes f32 tensors of at least one axis"
-        );
+        if let ("wide" | "wide_reductions", &[vectors @ 1..=8, ref unrolled @ ..]) = (name, settings) {
+            let unrolled = unrolled.iter().map(|&axis| axis as usize).collect::<Vec<_>>();
+            ensure!(unrolled.is_sorted_by(|a, b| a < b), "the unrolled axes must be in order");
+            return Ok(Call::Wide(Settings { along_reductions: name != "wide", vectors: vectors as usize, unrolled }));
+        }
+        ensure!(!op.loops.is_empty(), "this microkernel needs an axis");
         match (name, settings) {
             ("matrix", &[depth @ (1..)]) => Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?))),
             ("strip", []) => Strip::new(op, operands).map(Call::Strip),
@@ -64,11 +73,12 @@ impl Call {
 impl Strip {
     fn new(op: &Structured, operands: &[Type]) -> Result<Strip> {
         let (function, argument) = match op.body.node() {
-            Node::Apply(Function::Exp, arguments) => (Unary::Exp, &arguments[0]),
-            Node::Apply(Function::Erf, arguments) => (Unary::Erf, &arguments[0]),
-            Node::Apply(Function::Tanh, arguments) => (Unary::Tanh, &arguments[0]),
-            _ => bail!("a strip is exp, erf or tanh"),
+            Node::Apply(function, arguments) if let Some(unary) = Unary::named(function.name()) => {
+                (unary, &arguments[0])
+            }
+            _ => bail!("a strip is exp, log, erf or tanh"),
         };
+        ensure!(argument.dtype() == DType::F32, "a strip is of f32");
         let source = Walk::new(read(argument)?, operands, &op.loops)?;
         let innermost = op.loops.iter().rposition(|it| it.extent != Expr::ONE);
         ensure!(
@@ -92,19 +102,32 @@ impl Matrix {
             product = &reduce.body;
         }
         let rectangular = outer.iter().all(|it| it.extent.level() < Some(Loop::FIRST_ELEMENT));
-        let (Node::Apply(Function::Mul, factors), Some(steps), true) = (product.node(), outer.pop(), rectangular)
-        else {
+        let (Node::Apply(Function::Mul, factors), true) = (product.node(), rectangular && !outer.is_empty()) else {
             bail!("expected a sum of products over a rectangular nest")
         };
 
         let (column, others) = op.loops.split_last().expect("the op has an axis");
         let (left, right) =
             if factors[0].uses(column) { (&factors[1], &factors[0]) } else { (&factors[0], &factors[1]) };
+        let [left, right] = [left, right].map(|it| if let Node::Cast(narrow) = it.node() { narrow } else { it });
+        let (terms, group) = match (product.dtype(), left.dtype(), right.dtype()) {
+            (DType::F32, DType::F32, DType::F32) => (Terms::F32, 1),
+            (DType::F32, DType::F32, DType::BF16) => (Terms::WidenedBf16, 1),
+            (DType::F32, DType::F32, DType::F16) => (Terms::WidenedF16, 1),
+            (DType::F32, DType::BF16, DType::BF16) => (Terms::Bf16Pairs, 2),
+            (DType::I32, DType::U8, DType::I8) => (Terms::ByteQuads, 4),
+            (sum, a, b) => bail!("the matrix microkernel does not multiply {a} by {b} in {sum}"),
+        };
+        let single = Loop { id: u64::MAX, extent: Expr::ONE };
+        let within = outer.pop_if(|_| group > 1).unwrap_or(single.clone());
+        ensure!(within.extent == Expr::from(group), "the innermost loop of this sum must have {group} trips");
+        let steps = outer.pop().unwrap_or(single);
         let (mut batch, mut rows): (Vec<usize>, Vec<usize>) = (0..others.len())
             .filter(|&axis| others[axis].extent != Expr::ONE)
             .partition(|&axis| right.uses(&others[axis]));
         batch.extend(rows.drain(..rows.len().saturating_sub(MAX_ROW_LOOPS)));
-        let along: Vec<Loop> = rows.iter().map(|&axis| &others[axis]).chain([column, &steps]).cloned().collect();
+        let along: Vec<Loop> =
+            rows.iter().map(|&axis| &others[axis]).chain([column, &steps, &within]).cloned().collect();
         let walk = |scalar: &Scalar, column_stride: Expr| {
             let walk = Walk::new(read(scalar)?, operands, &along)?;
             ensure!(
@@ -117,11 +140,16 @@ impl Matrix {
             );
             Ok::<_, Error>(walk)
         };
+        let readable = readable_columns(read(right)?, operands, column, group).unwrap_or_else(|| column.extent.clone());
+        let (left, right) = (walk(left, Expr::ZERO)?, walk(right, group.into())?);
+        let is_together = |walk: &Walk| group == 1 || walk.access.strides.last() == Some(&Expr::ONE);
+        ensure!(is_together(&left) && is_together(&right), "the terms of a step are not consecutive");
         Ok(Matrix {
-            left: walk(left, Expr::ZERO)?,
-            right: walk(right, Expr::ONE)?,
+            terms,
+            left,
+            right,
             addends: addends.into_iter().map(|addend| walk(addend, Expr::ONE)).collect::<Result<_>>()?,
-            readable: readable_columns(read(right)?, operands, column).unwrap_or_else(|| column.extent.clone()),
+            readable,
             batch,
             rows,
             outer,
@@ -152,6 +180,7 @@ fn read(scalar: &Scalar) -> Result<&Read> {
 fn peel_clamp(mut scalar: &Scalar) -> (&Scalar, f32, f32) {
     let (mut low, mut high) = (f32::NEG_INFINITY, f32::INFINITY);
     while let Node::Apply(function @ (Function::Min | Function::Max), arguments) = scalar.node()
+        && scalar.dtype() == DType::F32
         && let Some((limit, inner)) =
             (0..2).find_map(|side| Some((arguments[side].as_number()?.to_f64() as f32, &arguments[1 - side])))
         && (low..=high).contains(&limit)
@@ -175,10 +204,12 @@ fn peel_addends(mut scalar: &Scalar) -> (&Scalar, Vec<&Scalar>) {
 }
 
 /// How far it is from the first column to the end of the operand's row, if the columns lie along one.
-fn readable_columns(read: &Read, operands: &[Type], column: &Loop) -> Option<Expr> {
-    let (indices, extent) = (read.plain_indices()?, operands[read.tensor as usize].shape.last()?);
-    let (last, others) = indices.split_last()?;
-    let first = last - column.position();
-    (first.level() < Some(Loop::FIRST_ELEMENT) && !others.iter().any(|index| index.uses(column)))
-        .then(|| extent - first)
+fn readable_columns(read: &Read, operands: &[Type], column: &Loop, group: i64) -> Option<Expr> {
+    let (mut indices, mut shape) = (read.plain_indices()?, operands[read.tensor as usize].shape.to_vec());
+    if group > 1 && (indices.pop(), shape.pop()?).1 != Expr::from(group) {
+        return None;
+    }
+    let first = indices.pop()? - column.position();
+    let is_row = first.level() < Some(Loop::FIRST_ELEMENT) && !indices.iter().any(|index| index.uses(column));
+    shape.pop().filter(|_| is_row).map(|extent| extent - first)
 }

@@ -58,10 +58,15 @@ impl KernelPlan {
         for expr in &compiled.interface.risky {
             ensure!(bindings.range(expr).is_modest(), "the index `{expr}` is too large");
         }
+        for expr in &compiled.interface.narrow {
+            let range = bindings.range(expr);
+            ensure!(i32::try_from(range.low).and(i32::try_from(range.high)).is_ok(), "the index `{expr}` is too large");
+        }
         let (mut parameters, mut scratch_bytes) = (Vec::new(), 0);
         for parameter in &compiled.interface.parameters {
             parameters.push(match parameter {
                 Parameter::Extent(expr) => bindings.evaluate(expr)?,
+                Parameter::Strip(number) => compiled.strips[*number] as i64,
                 Parameter::Scratch(ty) => {
                     let offset = scratch_bytes;
                     scratch_bytes +=

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use tenon_ir::routine::{Launch, Place, Routine};
@@ -17,6 +18,8 @@ use crate::pool::Pool;
 #[derive(Debug, Default)]
 pub struct Workspace {
     pub plans: Vec<Option<Plan>>,
+    /// If this is there, each launch adds the number of its routine, its own, and its time.
+    pub timings: Option<Vec<(usize, usize, Duration)>>,
     arena: Option<Arena>,
 }
 
@@ -82,16 +85,20 @@ impl Runner<'_> {
             }
             Place::Buffer(buffer) => Err(buffer),
         };
-        for launch in self.routine.launches.iter().filter(|launch| launch.is_needed(&plan.sizes)) {
+        for (number, launch) in self.routine.launches.iter().enumerate().filter(|it| it.1.is_needed(&plan.sizes)) {
             let places = launch.operands.iter().copied().chain([Place::Buffer(launch.result)]);
             let addresses: SmallVec<[_; 8]> = places
                 .map(|it| given(it).map_or_else(|buffer| buffers[buffer].cast_const(), |data| data.as_ptr()))
                 .collect();
+            let start = workspace.timings.is_some().then(Instant::now);
             self.launch(
                 launch,
                 plan,
                 &Arguments { addresses: &addresses, scratch: arena.wrapping_add(plan.buffer_bytes) },
             )?;
+            if let Some((timings, time)) = workspace.timings.as_mut().zip(start.map(|start| start.elapsed())) {
+                timings.push((self.number, number, time));
+            }
         }
 
         let written: SmallVec<[_; 4]> = blocks.into_iter().map(|(buffer, block)| (buffer, block.freeze())).collect();

@@ -8,14 +8,17 @@
 mod math;
 mod matrix;
 mod memory;
+mod strip;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod tile;
 
 use fearless_simd::{Level, Simd};
 
-pub use math::Unary;
+pub use math::{Lanes, Unary};
 pub use matrix::{MAX_ROW_LOOPS, Product, RowLoop};
+pub use terms::Terms;
 pub use tile::{MAX_ADDENDS, Segment};
 
 /// An instruction set that this host can run.
@@ -37,12 +40,22 @@ pub struct Isa {
 macro_rules! isa {
     ($name:literal, $token:expr, $vectors:literal) => {{
         unsafe extern "C" fn matrix(product: &Product) {
+            let run = match product.terms {
+                Terms::F32 => matrix::run::<_, terms::F32, $vectors>,
+                Terms::WidenedBf16 => matrix::run::<_, terms::WidenedBf16, $vectors>,
+                Terms::WidenedF16 => matrix::run::<_, terms::WidenedF16, $vectors>,
+                Terms::Bf16Pairs if $name == "avx512" && has_bf16() => {
+                    matrix::run::<_, terms::Bf16Pairs<{ $vectors == 4 }>, $vectors>
+                }
+                Terms::Bf16Pairs => matrix::run::<_, terms::Bf16Pairs<false>, $vectors>,
+                Terms::ByteQuads => matrix::run::<_, terms::ByteQuads, $vectors>,
+            };
             // SAFETY: the caller has made sure of what `Product` asks.
-            $token.map(|simd| unsafe { matrix::run::<_, $vectors>(simd, product) });
+            $token.map(|simd| unsafe { run(simd, product) });
         }
         unsafe extern "C" fn unary(function: Unary, source: *const f32, destination: *mut f32, count: usize) {
             // SAFETY: the caller has made sure that both hold `count` elements.
-            $token.map(|simd| unsafe { math::run(simd, function, source, destination, count) });
+            $token.map(|simd| unsafe { strip::run(simd, function, source, destination, count) });
         }
         $token.map(|simd| Isa { name: $name, lanes: lanes(simd), columns: lanes(simd) * $vectors, matrix, unary })
     }};
@@ -62,6 +75,44 @@ impl Isa {
         let all = [isa!("neon", Level::new().as_neon(), 4)];
         all.into_iter().flatten().collect()
     }
+
+    /// Measures how many f32 operations one core can do in a second, as the best of some products that stay in cache.
+    pub fn peak_operations(&self) -> f64 {
+        let (steps, ones, mut out) = (20_000, vec![1.0_f32; self.columns], vec![0.0_f32; tile::ROWS * self.columns]);
+        let row_loop = |count| RowLoop { count, strides: [4, 4 * self.columns as isize, 0, 0] };
+        let product = Product {
+            terms: Terms::F32,
+            left: ones.as_ptr(),
+            right: ones.as_ptr().cast(),
+            out: out.as_mut_ptr(),
+            addends: [std::ptr::null(); MAX_ADDENDS],
+            rows: [1, 1, 1, tile::ROWS].map(row_loop),
+            columns: self.columns,
+            readable: self.columns,
+            segments: &Segment { left: 0, right: 0 },
+            segment_count: 1,
+            steps,
+            step: Segment::default(),
+            depth: steps,
+            low: f32::NEG_INFINITY,
+            high: f32::INFINITY,
+        };
+        let speed = |_| {
+            let start = std::time::Instant::now();
+            // SAFETY: every step reads the same row of each factor, and a tile has more columns than rows.
+            unsafe { (self.matrix)(&product) };
+            (2 * steps * tile::ROWS * self.columns) as f64 / start.elapsed().as_secs_f64()
+        };
+        (0..200).map(speed).fold(0.0, f64::max)
+    }
+}
+
+/// Whether AVX-512 has products of bf16 here.
+pub fn has_bf16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512bf16");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn lanes<S: Simd>(_: S) -> usize {

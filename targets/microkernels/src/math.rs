@@ -1,10 +1,6 @@
-//! Transcendental functions over a strip, within three units in the last place.
+//! Transcendental functions, within three units in the last place.
 //!
 //! The coefficients are minimax fits over the stated ranges, lowest power first.
-
-use fearless_simd::prelude::*;
-
-use crate::memory::{MAX_LANES, copy, load, store};
 
 /// A function that has a strip microkernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +12,8 @@ pub enum Unary {
     Erf,
     /// The hyperbolic tangent.
     Tanh,
+    /// The natural logarithm.
+    Log,
 }
 
 /// (exp(r) - 1 - r) / r², for |r| up to 0.35.
@@ -28,100 +26,126 @@ const ERF_FAR: [f32; 7] =
     [-0.0008229037, -1.6246656, -0.92301065, -0.14663564, 0.030460253, -0.003982693, 0.00024046851];
 /// (tanh(x) / x - 1) / x² as a polynomial in x², for x² up to 0.4.
 const TANH_NEAR: [f32; 5] = [-0.3333328, 0.13331354, -0.05373094, 0.020606706, -0.0056653307];
+/// 2^r, for |r| up to 0.5.
+const POWER_OF_TWO: [f32; 6] = [1.0000001, 0.69314694, 0.24022122, 0.055507425, 0.009675469, 0.001326698];
+/// (2 atanh(s) / s - 2) / s² as a series in s², for |s| up to 0.172.
+const ATANH: [f32; 4] = [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
 
 /// ln 2 in two parts, the first short enough that its products with exponents are exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 /// Adding this rounds a small float to an integer, which is left in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
 
-/// # Safety
-/// `source` must be readable, and `destination` writable, for `count` elements.
-pub unsafe fn run<S: Simd>(simd: S, function: Unary, source: *const f32, destination: *mut f32, count: usize) {
-    macro_rules! map {
-        ($function:ident) => {
-            simd.vectorize(
-                #[inline(always)]
-                // SAFETY: each vector lies within the first `count` elements.
-                || unsafe {
-                    let (lanes, mut rest) = (S::f32s::LEN, [0.0; MAX_LANES]);
-                    let whole = count - count % lanes;
-                    for at in (0..whole).step_by(lanes) {
-                        store::<S>($function(simd, load(simd, source.add(at))), destination.add(at));
-                    }
-                    if whole < count {
-                        copy(source.add(whole), rest.as_mut_ptr(), count - whole);
-                        store::<S>($function(simd, load(simd, rest.as_ptr())), rest.as_mut_ptr());
-                        copy(rest.as_ptr(), destination.add(whole), count - whole);
-                    }
-                },
-            )
-        };
+/// Lanes of f32: a vector, or the code that computes one.
+pub trait Lanes: Copy {
+    /// A constant, in lanes like these.
+    fn splat(self, value: f32) -> Self;
+    /// The sum.
+    fn plus(self, other: Self) -> Self;
+    /// The difference.
+    fn minus(self, other: Self) -> Self;
+    /// The product.
+    fn times(self, other: Self) -> Self;
+    /// The quotient.
+    fn over(self, other: Self) -> Self;
+    /// The product plus an addend, rounded once where the machine can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The magnitude.
+    fn abs(self) -> Self;
+    /// The same magnitude with another's sign.
+    fn with_sign_of(self, other: Self) -> Self;
+    /// `yes` where this is below the limit, and `no` elsewhere.
+    fn if_less(self, limit: Self, yes: Self, no: Self) -> Self;
+    /// The greater, or NaN.
+    fn at_least(self, limit: f32) -> Self;
+    /// The lesser, or NaN.
+    fn at_most(self, limit: f32) -> Self;
+    /// This times two to the power of an integer from -252 to 254.
+    fn scaled(self, exponent: Self) -> Self;
+    /// The integer below the base-2 logarithm of a normal, positive number.
+    fn exponent(self) -> Self;
+}
+
+impl Unary {
+    /// The function that has this name in rules.
+    pub fn named(name: &str) -> Option<Unary> {
+        let all = [("exp", Unary::Exp), ("erf", Unary::Erf), ("tanh", Unary::Tanh), ("log", Unary::Log)];
+        all.into_iter().find(|(known, _)| *known == name).map(|(_, function)| function)
     }
-    match function {
-        Unary::Exp => map!(exp),
-        Unary::Erf => map!(erf),
-        Unary::Tanh => map!(tanh),
+
+    /// Applies it.
+    #[inline(always)]
+    pub fn of<L: Lanes>(self, x: L) -> L {
+        match self {
+            Unary::Exp => exp(x),
+            Unary::Erf => erf(x),
+            Unary::Tanh => tanh(x),
+            Unary::Log => log(x),
+        }
     }
 }
 
-/// Limits each lane, and lets NaN through.
 #[inline(always)]
-pub fn clamp<S: Simd>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32s {
-    let (low, high) = (S::f32s::splat(simd, low), S::f32s::splat(simd, high));
-    let raised = x.simd_lt(low).select(low, x);
-    high.simd_lt(raised).select(high, raised)
-}
-
-#[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, coefficients: [f32; N]) -> S::f32s {
-    let mut total = S::f32s::splat(simd, coefficients[N - 1]);
+fn polynomial<L: Lanes, const N: usize>(x: L, coefficients: [f32; N]) -> L {
+    let mut total = x.splat(coefficients[N - 1]);
     for power in (0..N - 1).rev() {
-        total = total.mul_add(x, coefficients[power]);
+        total = total.mul_add(x, x.splat(coefficients[power]));
     }
     total
 }
 
-/// Two to the power of an integer from -126 to 127, given as that integer plus [`ROUNDER`].
+/// The nearest integer to a small product.
 #[inline(always)]
-fn power_of_two<S: Simd>(rounded: S::f32s) -> S::f32s {
-    ((rounded.bitcast::<S::u32s>() + 127) << 23).bitcast()
+pub fn rounded<L: Lanes>(x: L, factor: f32) -> L {
+    x.splat(factor).mul_add(x, x.splat(ROUNDER)).minus(x.splat(ROUNDER))
+}
+
+/// For x from -104 to 89: exp(x) divided by a power of two, and the exponent of that.
+#[inline(always)]
+fn exp_in_parts<L: Lanes>(x: L) -> (L, L) {
+    let n = rounded(x, std::f32::consts::LOG2_E);
+    let r = n.mul_add(x.splat(-LN_2_LOW), n.mul_add(x.splat(-LN_2_HIGH), x));
+    (polynomial(r, EXP).mul_add(r, x.splat(1.0)).mul_add(r, x.splat(1.0)), n)
 }
 
 #[inline(always)]
-fn exp_near_zero<S: Simd>(simd: S, r: S::f32s) -> S::f32s {
-    polynomial(simd, r, EXP).mul_add(r * r, r) + 1.0
-}
-
-#[inline(always)]
-fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let bounded = clamp(simd, x, -104.0, 89.0);
-    let n = bounded.mul_add(std::f32::consts::LOG2_E, ROUNDER) - ROUNDER;
-    let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, bounded));
-    // In two halves, so that results near overflow and subnormal ones come out right.
-    let half = n.mul_add(0.5, ROUNDER);
-    let rest = power_of_two::<S>(n - (half - ROUNDER) + ROUNDER);
+fn exp<L: Lanes>(x: L) -> L {
+    let (fraction, n) = exp_in_parts(x.at_least(-104.0).at_most(89.0));
     // Masked attention scores land here, and some processors take a slow path to underflow.
-    let rest = x.simd_lt(-104.0).select(S::f32s::splat(simd, 0.0), rest);
-    exp_near_zero(simd, r) * power_of_two::<S>(half) * rest
+    x.if_less(x.splat(-104.0), x.splat(0.0), fraction).scaled(n)
 }
 
 #[inline(always)]
-fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let size = clamp(simd, x.abs(), 0.0, 4.0);
-    let near = polynomial(simd, size * size, ERF_NEAR) * size;
-    let exponent = polynomial(simd, size, ERF_FAR);
-    let rounded = exponent + ROUNDER;
-    let fraction = exp_near_zero(simd, (exponent - (rounded - ROUNDER)) * std::f32::consts::LN_2);
-    let far = fraction.mul_add(-power_of_two::<S>(rounded), 1.0);
-    size.simd_ge(1.0).select(far, near).copysign(x)
+fn erf<L: Lanes>(x: L) -> L {
+    let size = x.abs().at_most(4.0);
+    let near = polynomial(size.times(size), ERF_NEAR).times(size);
+    let exponent = polynomial(size, ERF_FAR);
+    let n = rounded(exponent, 1.0);
+    let far = x.splat(1.0).minus(polynomial(exponent.minus(n), POWER_OF_TWO).scaled(n));
+    size.if_less(x.splat(1.0), near, far).with_sign_of(x)
 }
 
 #[inline(always)]
-fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let size = clamp(simd, x.abs(), 0.0, 10.0);
-    let square = size * size;
-    let near = (polynomial(simd, square, TANH_NEAR) * square).mul_add(size, size);
-    let far = S::f32s::splat(simd, -2.0) / (exp(simd, size + size) + 1.0) + 1.0;
-    square.simd_ge(0.4).select(far, near).copysign(x)
+fn tanh<L: Lanes>(x: L) -> L {
+    let size = x.abs().at_most(10.0);
+    let (square, (fraction, n)) = (size.times(size), exp_in_parts(size.plus(size)));
+    let near = polynomial(square, TANH_NEAR).times(square).mul_add(size, size);
+    let far = x.splat(-2.0).over(fraction.scaled(n).plus(x.splat(1.0))).plus(x.splat(1.0));
+    square.if_less(x.splat(0.4), near, far).with_sign_of(x)
+}
+
+/// With x as m times a power of two, log(m) is 2 atanh(s) for s = (m - 1) / (m + 1).
+#[inline(always)]
+fn log<L: Lanes>(x: L) -> L {
+    // The shift makes every number normal and leaves room above it.
+    let shift = x.if_less(x.splat(1.0), x.splat(32.0), x.splat(-2.0));
+    let n = x.scaled(shift).times(x.splat(std::f32::consts::SQRT_2)).exponent().minus(shift);
+    let f = x.scaled(x.splat(0.0).minus(n)).minus(x.splat(1.0));
+    let s = f.over(f.plus(x.splat(2.0)));
+    let rest = polynomial(s.times(s), ATANH).times(s.times(s));
+    let near = rest.minus(f).mul_add(s, f);
+    let finite = n.mul_add(x.splat(LN_2_HIGH), n.mul_add(x.splat(LN_2_LOW), near));
+    let below = x.if_less(x.splat(0.0), x.splat(f32::NAN), x.splat(f32::NEG_INFINITY));
+    x.if_less(x.splat(f32::INFINITY), x.splat(0.0).if_less(x, finite, below), x)
 }

@@ -9,6 +9,7 @@ use fearless_simd::Simd;
 
 use crate::lanes;
 use crate::memory::{MAX_LANES, copy};
+use crate::terms::{Kind, Terms};
 use crate::tile::{MAX_ADDENDS, MAX_VECTORS, ROWS, Run, Segment, Tile};
 
 /// The most loops that the rows may form.
@@ -20,16 +21,18 @@ const BLOCK_RUNS: usize = 16;
 const STAGED_STEPS: usize = 128;
 const CACHE_LINE: usize = 64;
 
-/// A strip of a product. Strides and offsets count elements, columns are contiguous, and nothing need be aligned.
+/// A strip of a product. Strides and offsets count bytes, columns are contiguous, and nothing need be aligned.
 ///
 /// Every element that it describes must be in range, and `out` must overlap nothing else.
 #[derive(Debug, Clone, Copy)]
 #[repr(C)]
 pub struct Product {
+    /// What the factors are. Where they are not f32, neither is what their pointers and the result's point at.
+    pub terms: Terms,
     /// The factor that varies with the row.
     pub left: *const f32,
     /// The factor that varies with the column.
-    pub right: *const f32,
+    pub right: *const u8,
     /// The result.
     pub out: *mut f32,
     /// What is added to the sum, in order; null for nothing.
@@ -78,7 +81,7 @@ struct Panel<'a> {
 
 /// # Safety
 /// See [`Product`].
-pub unsafe fn run<S: Simd, const VECTORS: usize>(simd: S, product: &Product) {
+pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(simd: S, product: &Product) {
     let rows: usize = product.rows.iter().map(|it| it.count).product();
     let (lanes, mut first_column) = (lanes(simd), 0);
     while rows > 0 && first_column < product.columns {
@@ -88,14 +91,14 @@ pub unsafe fn run<S: Simd, const VECTORS: usize>(simd: S, product: &Product) {
             columns -= columns % lanes;
         }
         // SAFETY: the panel is part of the product.
-        unsafe { Panel { product, first_column, columns, rows }.run::<S, VECTORS>(simd, is_padded(columns)) };
+        unsafe { Panel { product, first_column, columns, rows }.run::<S, K, VECTORS>(simd, is_padded(columns)) };
         first_column += columns;
     }
 }
 
 impl Panel<'_> {
     /// Takes the reduction a block at a time. Unless `right` is padded to whole vectors, it is read from a copy.
-    unsafe fn run<S: Simd, const VECTORS: usize>(&self, simd: S, padded: bool) {
+    unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(&self, simd: S, padded: bool) {
         let product = self.product;
         let total = product.segment_count.saturating_mul(product.steps);
         let limit = if padded { product.depth } else { STAGED_STEPS };
@@ -106,15 +109,16 @@ impl Panel<'_> {
             let first = cursor == (0, 0);
             // SAFETY: the table has `segment_count` entries.
             let runs = unsafe { take_runs(product, &mut cursor, depth, &mut runs) };
-            let (mut right, mut step) = (product.right.wrapping_add(self.first_column), product.step);
+            let (mut right, mut step) =
+                (product.right.wrapping_add(self.first_column * K::TERMS.column_bytes()), product.step);
             if !padded {
                 // SAFETY: there are at most `STAGED_STEPS` steps of fewer than `MAX_LANES` columns.
                 unsafe { self.stage(right, runs, staged.as_mut_ptr().cast()) };
-                (right, step.right) = (staged.as_ptr().cast(), MAX_LANES as isize);
+                (right, step.right) = (staged.as_ptr().cast(), 4 * MAX_LANES as isize);
             }
             let last = cursor.0 == product.segment_count || total == 0;
             // SAFETY: the tile describes part of the product, and `all_rows` fills in its rows.
-            unsafe { self.all_rows::<S, VECTORS>(simd, self.tile(runs, right, step, first, last)) };
+            unsafe { self.all_rows::<S, K, VECTORS>(simd, self.tile(runs, right, step, first, last)) };
             if last {
                 return;
             }
@@ -122,7 +126,7 @@ impl Panel<'_> {
     }
 
     /// A tile with no rows yet. Only the last block adds the addends and clamps.
-    fn tile<'r>(&self, runs: &'r [Run], right: *const f32, step: Segment, first: bool, last: bool) -> Tile<'r> {
+    fn tile<'r>(&self, runs: &'r [Run], right: *const u8, step: Segment, first: bool, last: bool) -> Tile<'r> {
         let (product, null) = (self.product, std::ptr::null::<f32>());
         let addend_count = product.addends.iter().take_while(|addend| last && !addend.is_null()).count();
         let clamp =
@@ -132,28 +136,28 @@ impl Panel<'_> {
     }
 
     /// Copies what some runs read of `right` into rows of `MAX_LANES`, and points the runs at the copy.
-    unsafe fn stage(&self, right: *const f32, runs: &mut [Run], staged: *mut f32) {
-        let mut done = 0;
+    unsafe fn stage(&self, right: *const u8, runs: &mut [Run], staged: *mut f32) {
+        let (mut done, bytes) = (0, self.columns * self.product.terms.column_bytes());
         for run in runs {
             for step in 0..run.steps {
                 let source = right.wrapping_offset(advance(run.start, self.product.step, step).right);
                 // SAFETY: by the caller's contract.
                 unsafe {
                     staged.add((done + step) * MAX_LANES).write_bytes(0, MAX_LANES);
-                    copy(source, staged.add((done + step) * MAX_LANES), self.columns);
+                    source.copy_to_nonoverlapping(staged.add((done + step) * MAX_LANES).cast(), bytes);
                 }
             }
-            (run.start.right, done) = ((done * MAX_LANES) as isize, done + run.steps);
+            (run.start.right, done) = ((4 * done * MAX_LANES) as isize, done + run.steps);
         }
     }
 
-    unsafe fn all_rows<S: Simd, const VECTORS: usize>(&self, simd: S, mut tile: Tile) {
+    unsafe fn all_rows<S: Simd, K: Kind, const VECTORS: usize>(&self, simd: S, mut tile: Tile) {
         let (product, tiles) = (self.product, self.rows.div_ceil(ROWS));
         let (steps, step_bytes) =
-            (tile.runs.iter().map(|run| run.steps).sum::<usize>(), 4 * tile.step.right.unsigned_abs());
+            (tile.runs.iter().map(|run| run.steps).sum::<usize>(), tile.step.right.unsigned_abs());
         // In packed weights the next block follows this one. Each tile fetches its share of it.
         let block = tile.right.wrapping_offset(tile.runs.first().map_or(0, |run| run.start.right));
-        tile.ahead = block.cast::<u8>().wrapping_add(steps.wrapping_mul(step_bytes));
+        tile.ahead = block.wrapping_add(steps.wrapping_mul(step_bytes));
         tile.pace = step_bytes.div_ceil(tiles).min(2 * CACHE_LINE);
         let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
         let mut spare = None;
@@ -168,18 +172,18 @@ impl Panel<'_> {
             let rows = share + usize::from(number < larger);
             for row in 0..rows.min(ROWS) {
                 let offsets = walk.next();
-                tile.left[row] = product.left.wrapping_offset(offsets[0]);
-                tile.out[row] = out.wrapping_offset(offsets[1]);
-                (0..MAX_ADDENDS)
-                    .for_each(|which| tile.addends[which][row] = addends[which].wrapping_offset(offsets[2 + which]));
+                tile.left[row] = product.left.wrapping_byte_offset(offsets[0]);
+                tile.out[row] = out.wrapping_byte_offset(offsets[1]);
+                (0..MAX_ADDENDS).for_each(|which| {
+                    tile.addends[which][row] = addends[which].wrapping_byte_offset(offsets[2 + which])
+                });
             }
             // SAFETY: the walk yields each row once, and a row that ends in part of a vector goes through `spare`.
             unsafe {
                 match &mut spare {
-                    None => tile.run::<S, VECTORS>(simd, rows, vectors),
-                    Some(spare) => {
-                        self.through(&mut spare[..rows], &mut tile, |tile| tile.run::<S, VECTORS>(simd, rows, vectors))
-                    }
+                    None => tile.run::<S, K, VECTORS>(simd, rows, vectors),
+                    Some(spare) => self
+                        .through(&mut spare[..rows], &mut tile, |tile| tile.run::<S, K, VECTORS>(simd, rows, vectors)),
                 }
             }
             tile.ahead = tile.ahead.wrapping_add(tile.pace * steps);

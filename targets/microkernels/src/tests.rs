@@ -7,7 +7,12 @@ fn strips_are_within_three_units_in_the_last_place() {
     let every_size = (0..u32::MAX).step_by(20_011).map(f32::from_bits);
     let inputs: Vec<f32> =
         special.into_iter().chain(every_size).chain((-50_000..50_000).map(|n| n as f32 / 1e4)).collect();
-    let functions = [(Unary::Exp, libm::exp as fn(f64) -> f64), (Unary::Erf, libm::erf), (Unary::Tanh, libm::tanh)];
+    let functions = [
+        (Unary::Exp, libm::exp as fn(f64) -> f64),
+        (Unary::Erf, libm::erf),
+        (Unary::Tanh, libm::tanh),
+        (Unary::Log, libm::log),
+    ];
     for isa in Isa::available() {
         for (function, exact) in functions {
             let mut outputs = vec![0.0; inputs.len()];

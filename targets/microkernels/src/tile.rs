@@ -2,15 +2,17 @@
 
 use fearless_simd::prelude::*;
 
-use crate::math::clamp;
+use crate::math::Lanes;
 use crate::memory::{load, store};
+use crate::strip::Vector;
+use crate::terms::Kind;
 
 /// The most tensors that may be added to the sum.
 pub const MAX_ADDENDS: usize = 2;
 pub const ROWS: usize = 6;
 pub const MAX_VECTORS: usize = 4;
 
-/// An offset into each factor.
+/// An offset into each factor, in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 pub struct Segment {
@@ -33,7 +35,7 @@ pub struct Tile<'a> {
     pub addends: [[*const f32; ROWS]; MAX_ADDENDS],
     pub addend_count: usize,
     pub clamp: Option<(f32, f32)>,
-    pub right: *const f32,
+    pub right: *const u8,
     pub runs: &'a [Run],
     pub step: Segment,
     /// Whether the sums start from zero, and not from `out`.
@@ -47,15 +49,15 @@ impl Tile<'_> {
     /// # Safety
     /// Each of the first `rows` rows must be in range for `vectors` whole vectors, at most `VECTORS`.
     #[inline(always)]
-    pub unsafe fn run<S: Simd, const VECTORS: usize>(&self, simd: S, rows: usize, vectors: usize) {
+    pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(&self, simd: S, rows: usize, vectors: usize) {
         macro_rules! sized {
             ($($rows:literal)*) => {
                 match (rows, vectors) {
                     $(
-                        ($rows, 1) => Self::sized::<S, $rows, 1>,
-                        ($rows, 2) => Self::sized::<S, $rows, 2>,
-                        ($rows, 3) if VECTORS >= 3 => Self::sized::<S, $rows, 3>,
-                        ($rows, 4) if VECTORS >= 4 => Self::sized::<S, $rows, 4>,
+                        ($rows, 1) => Self::sized::<S, K, $rows, 1>,
+                        ($rows, 2) => Self::sized::<S, K, $rows, 2>,
+                        ($rows, 3) if VECTORS >= 3 => Self::sized::<S, K, $rows, 3>,
+                        ($rows, 4) if VECTORS >= 4 => Self::sized::<S, K, $rows, 4>,
                     )*
                     _ => unreachable!("there is no tile of {rows} by {vectors}"),
                 }
@@ -66,7 +68,7 @@ impl Tile<'_> {
     }
 
     #[expect(clippy::needless_range_loop, reason = "short loops of constant length keep the sums in registers")]
-    unsafe fn sized<S: Simd, const R: usize, const V: usize>(&self, simd: S) {
+    unsafe fn sized<S: Simd, K: Kind, const R: usize, const V: usize>(&self, simd: S) {
         macro_rules! each {
             (|$r:ident, $v:ident| $body:expr) => {
                 for $r in 0..R {
@@ -96,18 +98,19 @@ impl Tile<'_> {
                         ahead = ahead.wrapping_add(pace);
                         let mut columns = [zero; V];
                         for v in 0..V {
-                            columns[v] = load(simd, right.add(v * lanes));
+                            columns[v] = K::columns(simd, right.add(v * lanes * K::TERMS.column_bytes()));
                         }
-                        let factor = |r: usize| left[r].wrapping_offset(at).read_unaligned();
-                        each!(|r, v| sums[r][v] = S::f32s::splat(simd, factor(r)).mul_add(columns[v], sums[r][v]));
+                        let factor = |r: usize| left[r].wrapping_byte_offset(at).read_unaligned();
+                        each!(|r, v| sums[r][v] =
+                            K::multiply_add(simd, S::f32s::splat(simd, factor(r)), columns[v], sums[r][v]));
                         (at, right) = (at.wrapping_add(step.left), right.wrapping_offset(step.right));
                     }
                 }
                 for addend in &self.addends[..self.addend_count] {
-                    each!(|r, v| sums[r][v] += load(simd, addend[r].add(v * lanes)));
+                    each!(|r, v| sums[r][v] = K::add::<S>(sums[r][v], load(simd, addend[r].add(v * lanes))));
                 }
                 if let Some((low, high)) = self.clamp {
-                    each!(|r, v| sums[r][v] = clamp(simd, sums[r][v], low, high));
+                    each!(|r, v| sums[r][v] = Vector(sums[r][v], simd).at_least(low).at_most(high).0);
                 }
                 each!(|r, v| store::<S>(sums[r][v], self.out[r].add(v * lanes)));
             },

@@ -22,6 +22,7 @@ builtins! {
     tile_counts(session, tensor) => tile_counts(session, tensor.tensor()?)?,
     combiner(session, tensor) => combiner(session, tensor.tensor()?)?,
     has_symbols(session, tensor) => !session.graph.is_static(tensor.tensor()?),
+    any_bits(session, tensor, mask) => any_bits(session, tensor.tensor()?, mask.integer()?)?,
     values(session) => values(session)?,
     region(session) => session.region,
 }
@@ -82,6 +83,22 @@ fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     let same =
         |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;
     Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
+}
+
+/// It reads a stretch at a time, so that it can stop early.
+fn any_bits(session: &Session, tensor: Value, mask: i64) -> Outcome<Option<bool>> {
+    session.may_see_graph()?;
+    let Some(OpKind::Constant(constant)) = session.graph.kind(tensor) else { return Ok(None) };
+    let size = constant.tensor.dtype().size();
+    let pattern: [u8; 64] = std::array::from_fn(|byte| mask.to_le_bytes()[byte % size]);
+    let has_any = |stretch: &[u8]| {
+        let (lines, rest) = stretch.as_chunks::<64>();
+        let all = lines.iter().fold([0; 64], |all, line| std::array::from_fn(|byte| all[byte] | line[byte]));
+        [&all, rest].iter().any(|bytes| bytes.iter().zip(pattern).any(|(byte, wanted)| byte & wanted != 0))
+    };
+    let found = constant.tensor.data().chunks(4096).any(has_any);
+    session.done_with.filter(|_| !found).inspect(|done_with| done_with(&constant.tensor));
+    Ok(Some(found))
 }
 
 fn combiner(session: &Session, tensor: Value) -> Outcome<Option<&'static str>> {

@@ -3,22 +3,52 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::{self, InstBuilder, StackSlotData, StackSlotKind, types::I64};
-use tenon_ir::{Access, DType, Expr, Loop, Result, Type, dense_strides};
+use cranelift_codegen::isa::CallConv;
+use tenon_ir::{Access, DType, Expr, Loop, Result, Structured, Type, dense_strides};
 use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Product, RowLoop, Segment};
 
-use super::{DATA, Emitter, View};
-use crate::microkernel::{Call, Matrix, Strip, Walk};
+use super::{DATA, Emitter, View, signature};
+use crate::host::has_wide_strips;
+use crate::kernel::Parameter;
+use crate::microkernel::{Matrix, Strip, Walk};
+use crate::wide::{Settings, Slot, Wide};
 
 impl Emitter<'_> {
-    pub(super) fn microkernel(&mut self, call: &Call, loops: &[Loop], result: &View) -> Result<()> {
-        match call {
-            Call::Matrix(matrix) => self.matrix(matrix, loops, result),
-            Call::Strip(strip) => self.strip(strip, loops, result),
-        }
+    /// Runs an op as a wide strip, and says whether that can be done on this host and for this result.
+    pub(super) fn wide(&mut self, op: &Structured, settings: &Settings, result: &View) -> Result<bool> {
+        let types: Vec<Type> = self.operands.iter().map(|view| view.ty.clone()).collect();
+        let lowered = has_wide_strips(self.isa).then(|| Wide::new(op, settings, &types, &result.strides));
+        let Some(Ok(wide)) = lowered else { return Ok(false) };
+        let machine = wide.assemble()?;
+        let room = StackSlotData::new(StackSlotKind::ExplicitSlot, machine.room as u32, 3);
+        let room = self.builder.create_sized_stack_slot(room);
+        self.interface.narrow.extend(wide.narrow);
+        self.interface.parameters.push(Parameter::Strip(self.interface.strips.len()));
+        self.interface.strips.push(machine);
+        let (entry, slots) =
+            (self.parameter(self.interface.parameters.len() - 1), self.builder.ins().stack_addr(I64, room, 0));
+        let signature = ir::Signature { call_conv: CallConv::SystemV, ..signature(self.config, 1, false) };
+        let signature = self.builder.import_signature(signature);
+        let outer = (0..wide.outer).filter(|axis| !settings.unrolled.contains(axis)).map(|axis| op.loops[axis].clone());
+        self.nest(&Vec::from_iter(outer), &mut |this| {
+            for (number, slot) in wide.slots.iter().enumerate() {
+                let value = match slot {
+                    Slot::Index(index) => this.index(index),
+                    Slot::Address(tensor, at) => {
+                        this.address(&this.operands.get(*tensor).unwrap_or(result).clone(), at)
+                    }
+                    Slot::Counter => continue,
+                };
+                this.set_field(slots, 8 * number, value);
+            }
+            this.builder.ins().call_indirect(signature, entry, &[slots]);
+            Ok(())
+        })?;
+        Ok(true)
     }
 
     /// One call for as many of the innermost loops as are consecutive in both the source and the result.
-    fn strip(&mut self, strip: &Strip, loops: &[Loop], result: &View) -> Result<()> {
+    pub(super) fn strip(&mut self, strip: &Strip, loops: &[Loop], result: &View) -> Result<()> {
         let (source, dense) = (&strip.source.access, dense_strides(&result.ty.shape));
         let breaks = |&axis: &usize| {
             loops[axis].extent != Expr::ONE
@@ -39,7 +69,7 @@ impl Emitter<'_> {
         })
     }
 
-    fn matrix(&mut self, matrix: &Matrix, loops: &[Loop], result: &View) -> Result<()> {
+    pub(super) fn matrix(&mut self, matrix: &Matrix, loops: &[Loop], result: &View) -> Result<()> {
         let slot = self.builder.create_sized_stack_slot(StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             size_of::<Product>() as u32,
@@ -53,8 +83,10 @@ impl Emitter<'_> {
             this.fill_segments(matrix, &table)?;
             this.describe_rows(matrix, loops, result, product);
             let out: Expr = matrix.batch.iter().map(|&axis| loops[axis].position() * &result.strides[axis]).sum();
-            let step = |walk: &Walk| walk.access.strides[matrix.rows.len() + 1].clone();
+            let steps =
+                [&matrix.left, &matrix.right].map(|it| this.bytes(it, &it.access.strides[matrix.rows.len() + 1]));
             let fields = [
+                (offset_of!(Product, terms), this.integer(matrix.terms as i64)),
                 (offset_of!(Product, left), this.operands[matrix.left.operand].base),
                 (offset_of!(Product, right), this.operands[matrix.right.operand].base),
                 (offset_of!(Product, out), this.address(result, &out)),
@@ -63,8 +95,8 @@ impl Emitter<'_> {
                 (offset_of!(Product, segments), table.base),
                 (offset_of!(Product, segment_count), this.trips(&matrix.outer)),
                 (offset_of!(Product, steps), this.trips(std::slice::from_ref(&matrix.steps))),
-                (offset_of!(Product, step.left), this.index(&step(&matrix.left))),
-                (offset_of!(Product, step.right), this.index(&step(&matrix.right))),
+                (offset_of!(Product, step.left), this.index(&steps[0])),
+                (offset_of!(Product, step.right), this.index(&steps[1])),
                 (offset_of!(Product, depth), this.integer(matrix.depth)),
                 (offset_of!(Product, low), this.builder.ins().f32const(matrix.low)),
                 (offset_of!(Product, high), this.builder.ins().f32const(matrix.high)),
@@ -89,7 +121,7 @@ impl Emitter<'_> {
             for (offset, walk) in
                 [(offset_of!(Segment, left), &matrix.left), (offset_of!(Segment, right), &matrix.right)]
             {
-                let start = this.offset(&walk.access.start);
+                let start = this.offset(&this.bytes(walk, &walk.access.start));
                 this.set_field(entry, offset, start);
             }
             Ok(())
@@ -103,9 +135,9 @@ impl Emitter<'_> {
             if let Some(row) = position.checked_sub(unused) {
                 let axis = matrix.rows[row];
                 count = self.trips(&loops[axis..=axis]);
-                let given = [&matrix.left.access.strides[row], &result.strides[axis]].into_iter();
-                let given = given.chain(matrix.addends.iter().map(|walk| &walk.access.strides[row]));
-                strides.iter_mut().zip(given).for_each(|(stride, given)| *stride = given.clone());
+                let along = |walk: &Walk| self.bytes(walk, &walk.access.strides[row]);
+                let given = [along(&matrix.left), &result.strides[axis] * Expr::from(4_i64)].into_iter();
+                strides.iter_mut().zip(given.chain(matrix.addends.iter().map(along))).for_each(|(to, from)| *to = from);
             }
             let row_loop = offset_of!(Product, rows) + position * size_of::<RowLoop>();
             self.set_field(product, row_loop + offset_of!(RowLoop, count), count);
@@ -114,6 +146,11 @@ impl Emitter<'_> {
                 self.set_field(product, row_loop + offset_of!(RowLoop, strides) + 8 * which, stride);
             }
         }
+    }
+
+    /// A distance in the operand of a walk, in bytes.
+    fn bytes(&self, walk: &Walk, elements: &Expr) -> Expr {
+        elements * Expr::from(self.operands[walk.operand].ty.dtype.size())
     }
 
     /// How many positions a nest has.

@@ -176,7 +176,15 @@ impl Emitter<'_> {
         let types: Vec<Type> = operands.iter().map(|view| view.ty.clone()).collect();
         (self.operands, self.schedule) = (operands, op.schedule.clone());
         if let Schedule::Microkernel(name, settings) = &op.schedule {
-            return self.microkernel(&Call::new(name, settings, op, &types)?, &op.loops, result);
+            self.schedule = match Call::new(name, settings, op, &types)? {
+                Call::Matrix(matrix) => return self.matrix(&matrix, &op.loops, result),
+                Call::Strip(strip) => return self.strip(&strip, &op.loops, result),
+                Call::Wide(settings) if self.wide(op, &settings, result)? => return Ok(()),
+                Call::Wide(settings) if settings.along_reductions => {
+                    Schedule::VectorizeReductions(settings.vectors as u32)
+                }
+                Call::Wide(settings) => Schedule::Vectorize(settings.vectors as u32),
+            };
         }
         let positions: Vec<Expr> = op.loops.iter().map(Loop::position).collect();
         let offset = Access::offset(&positions, &result.strides);
@@ -187,7 +195,7 @@ impl Emitter<'_> {
             Ok(())
         };
         let Some(axis) = op.loops.iter().rposition(|it| it.extent != Expr::ONE) else { return self.scoped(one) };
-        let unroll = match op.schedule {
+        let unroll = match self.schedule {
             Schedule::Vectorize(unroll) if result.strides[axis] == Expr::ONE => {
                 vector::fitting_unroll(unroll, &op.loops[axis], &op.body)
             }

@@ -1,0 +1,66 @@
+//! Where the time of a run goes.
+
+use std::time::Duration;
+
+use tenon_ir::routine::Kernel;
+use tenon_ir::{Bindings, Loop, Node, OpKind, Scalar, Type};
+
+/// One launch of a kernel.
+#[derive(Debug, Clone)]
+pub struct Timing {
+    /// The node that it comes from, and the type of its result.
+    pub name: String,
+    /// How long it took.
+    pub time: Duration,
+    /// About how many scalar functions it applied.
+    pub operations: f64,
+    /// The size of its operands and its result.
+    pub bytes: f64,
+}
+
+impl Timing {
+    pub(crate) fn new(
+        origin: Option<&str>,
+        kernel: &Kernel,
+        result: &Type,
+        bindings: &Bindings,
+        time: Duration,
+    ) -> Timing {
+        Timing {
+            name: format!("{} {}{:?}", origin.unwrap_or("?"), result.dtype, bindings.largest_shape(result)),
+            time,
+            operations: operations(&kernel.kind, bindings),
+            bytes: kernel.operands.iter().chain([result]).map(|ty| count(ty, bindings) * ty.dtype.size() as f64).sum(),
+        }
+    }
+}
+
+fn count(ty: &Type, bindings: &Bindings) -> f64 {
+    bindings.largest_shape(ty).into_iter().map(|extent| extent as f64).product()
+}
+
+/// A partial tile counts as its share of a whole one.
+fn operations(kind: &OpKind, bindings: &Bindings) -> f64 {
+    match kind {
+        OpKind::Structured(op) => trips(&op.loops, bindings) * of_scalar(&op.body, bindings),
+        OpKind::Tiles(tiles) => {
+            let each: f64 = tiles.body.order().iter().map(|&op| operations(&tiles.body.op(op).kind, bindings)).sum();
+            each * count(&tiles.ty, bindings) / count(&tiles.tile_type(), bindings).max(1.0)
+        }
+        _ => 0.0,
+    }
+}
+
+fn of_scalar(scalar: &Scalar, bindings: &Bindings) -> f64 {
+    let inner: f64 = scalar.children().map(|child| of_scalar(child, bindings)).sum();
+    match scalar.node() {
+        Node::Apply(..) => inner + 1.0,
+        Node::Reduce(reduce) if matches!(reduce.body.node(), Node::Reduce(_)) => trips(&reduce.loops, bindings) * inner,
+        Node::Reduce(reduce) => trips(&reduce.loops, bindings) * (inner + 1.0),
+        _ => inner,
+    }
+}
+
+fn trips(loops: &[Loop], bindings: &Bindings) -> f64 {
+    loops.iter().map(|it| bindings.range(&it.extent).high.max(0) as f64).product()
+}

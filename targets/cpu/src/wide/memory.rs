@@ -1,0 +1,195 @@
+//! Indices, reads and the stores of a strip.
+
+use iced_x86::Code::*;
+use smallvec::smallvec;
+use tenon_ir::{Access, DType, Error, Expr, Loop, Read, Result, bail, dense_strides, ensure};
+
+use super::arithmetic::{LESS, NOT_EQUAL};
+use super::lower::{Lowering, Vectors};
+use super::{Amount, LANES, Pace, Place, Slot, Step, Vector};
+
+impl Lowering {
+    /// An index, as an i32.
+    pub fn index(&mut self, index: &Expr) -> Result<Vectors> {
+        let range = index.range();
+        if i32::try_from(range.low).and(i32::try_from(range.high)).is_err() {
+            ensure!(index.as_constant().is_none(), "the index {index} needs 64 bits");
+            self.wide.narrow.push(index.clone());
+        }
+        if let Some(constant) = index.as_constant() {
+            return Ok(smallvec![self.splat(constant as u32)]);
+        }
+        let (start, step) = self.along_lanes(index)?;
+        let first = self.outside(&|it| start.uses(it), |this| {
+            let place = Place::Slot(this.slot(None, &start)?);
+            Ok::<_, Error>(this.load(EVEX_Vpbroadcastd_zmm_k1z_xmmm32, place, None, None))
+        })?;
+        let Some((_, count, _)) = self.lanes().filter(|_| step != 0) else { return Ok(smallvec![first]) };
+        let mut moved = self.computing(|result| Step::Position { result });
+        if step != 1 {
+            let step = self.splat(step as u32);
+            moved = self.compute(EVEX_Vpmulld_zmm_k1z_zmm_zmmm512b32, &[moved, step]);
+        }
+        let first = self.compute(EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32, &[moved, first]);
+        let vector = |n: usize| {
+            let ramp = self.ramp(n, step);
+            self.compute(EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32, &[first, ramp])
+        };
+        Ok((0..count).map(vector).collect())
+    }
+
+    pub fn read(&mut self, read: &Read) -> Result<Vectors> {
+        let (operand, ty) = (read.tensor as usize, self.types[read.tensor as usize].clone());
+        let Some(indices) = read.plain_indices() else { bail!("a wide strip looks nothing up") };
+        let mut inside: Option<Vectors> = None;
+        for (index, extent) in indices.iter().zip(ty.shape.iter()).filter(|(index, extent)| !index.is_within(extent)) {
+            ensure!(read.default.is_some(), "a read may be out of range");
+            let [positions, extent] = [index.clone(), extent.greater(&Expr::ZERO)].map(|it| self.value(&it.into()));
+            let (positions, extent, zero) = (positions?, extent?[0], self.splat(0));
+            let earlier = inside.unwrap_or_else(|| smallvec![self.splat(1)]);
+            // Unsigned, so that a negative index is out of range too.
+            let narrowed = |n: usize| {
+                let inputs = [positions[n % positions.len()], extent, earlier[n % earlier.len()], zero];
+                self.blend(EVEX_Vpcmpud_kr_k1_zmm_zmmm512b32_imm8, LESS, inputs)
+            };
+            inside = Some((0..positions.len().max(earlier.len())).map(narrowed).collect());
+        }
+        let offset = Access::offset(&indices, &dense_strides(&ty.shape));
+        let default =
+            read.default.as_ref().filter(|it| inside.is_some() && it.as_number().is_none_or(|it| it.to_bits() != 0));
+        let default = default.map(|it| self.value(it)).transpose()?;
+        let places = self.places(operand, &offset)?;
+        let count = [&inside, &default].into_iter().flatten().map(Vectors::len).fold(places.len(), usize::max);
+        let vector = |n: usize| {
+            let only = inside.as_ref().map(|it| it[n % it.len()]);
+            let loaded = self.element(ty.dtype, places[n % places.len()], only)?;
+            let Some((only, default)) = only.zip(default.as_ref()) else { return Ok(loaded) };
+            let inputs = [only, self.splat(0), loaded, default[n % default.len()]];
+            Ok(self.blend(EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8, NOT_EQUAL, inputs))
+        };
+        (0..count).map(vector).collect()
+    }
+
+    pub fn store(&mut self, offset: &Expr, values: &[Vector]) -> Result<()> {
+        let (result, (along, _, is_tail)) = (self.types.len() - 1, self.lanes().expect("stores are in lanes"));
+        let dtype = self.types[result].dtype;
+        ensure!(along.extent == Expr::ONE || self.along_lanes(offset)?.1 == 1, "the results are not consecutive");
+        for (place, &(mut value)) in self.places(result, offset)?.into_iter().zip(values.iter().cycle()) {
+            if dtype == DType::BF16 {
+                value = self.shifted(EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8, value, 16);
+            }
+            let code = match dtype.bits() {
+                _ if dtype == DType::F16 => EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae,
+                8 => EVEX_Vpmovdb_xmmm128_k1z_zmm,
+                16 => EVEX_Vpmovdw_ymmm256_k1z_zmm,
+                32 => EVEX_Vmovups_zmmm512_k1z_zmm,
+                _ => bail!("a wide strip cannot store {dtype}"),
+            };
+            self.push(Step::Store { code, place, value, is_tail });
+        }
+        Ok(())
+    }
+
+    pub fn amount(&mut self, index: &Expr) -> Result<Amount> {
+        match index.as_constant().map(i32::try_from) {
+            Some(Ok(fixed)) => Ok(Amount::Fixed(fixed)),
+            _ => self.slot(None, index).map(Amount::Slot),
+        }
+    }
+
+    pub fn new_slot(&mut self, slot: Slot) -> usize {
+        self.wide.slots.push(slot);
+        self.wide.slots.len() - 1
+    }
+
+    /// The slot that holds an index, or the address of an element of a tensor, at the loops' current positions.
+    fn slot(&mut self, tensor: Option<usize>, index: &Expr) -> Result<usize> {
+        let wanted = tensor.map_or_else(|| Slot::Index(index.clone()), |tensor| Slot::Address(tensor, index.clone()));
+        self.outside(&|it| index.uses(it), |this| {
+            if let Some(&known) = this.scope().slots.get(&wanted) {
+                return Ok(known);
+            }
+            let slot = match this.scope().along.clone() {
+                None => this.new_slot(wanted.clone()),
+                Some((along, Pace::Single(_))) => {
+                    let (start, step) = split(index, &along)?;
+                    ensure!(step.level() < Some(Loop::FIRST_ELEMENT), "the steps of `{index}` vary");
+                    let size = tensor.map_or(1, |tensor| this.types[tensor].dtype.size());
+                    let (first, step) = (this.slot(tensor, &start)?, this.amount(&(step * Expr::from(size)))?);
+                    let counter = this.new_slot(Slot::Counter);
+                    this.scope().counters.push((counter, first, step));
+                    counter
+                }
+                Some(_) => bail!("`{index}` differs between lanes"),
+            };
+            this.scope().slots.insert(wanted, slot);
+            Ok(slot)
+        })
+    }
+
+    /// An index in the first lane of the loop, and how far it moves with each lane.
+    fn along_lanes(&self, index: &Expr) -> Result<(Expr, i32)> {
+        let Some((along, ..)) = self.lanes() else { return Ok((index.clone(), 0)) };
+        let (start, step) = split(index, &along)?;
+        let step = step.as_constant().filter(|step| step.unsigned_abs() < 1 << 20);
+        Ok((start, step.ok_or_else(|| Error(format!("the lanes of `{index}` are too far apart")))? as i32))
+    }
+
+    /// Where each vector of a trip starts.
+    fn places(&mut self, tensor: usize, offset: &Expr) -> Result<Vec<Place>> {
+        let (size, (start, step)) = (self.types[tensor].dtype.size() as i32, self.along_lanes(offset)?);
+        let near = Some(start.constant_part()).filter(|it| it.unsigned_abs() < 1 << 26).unwrap_or(0);
+        let slot = self.slot(Some(tensor), &(start - Expr::from(near)))?;
+        let place =
+            |n| Place::Memory { slot, offset: (near as i32 + (n * LANES) as i32 * step) * size, step: step * size };
+        Ok((0..self.lanes().filter(|_| step != 0).map_or(1, |(_, count, _)| count)).map(place).collect())
+    }
+
+    fn element(&mut self, dtype: DType, place: Place, only: Option<Vector>) -> Result<Vector> {
+        let Place::Memory { step, .. } = place else { unreachable!("tensors are in memory") };
+        let (size, is_plain) = (dtype.size(), dtype.is_integer() && dtype.bits() >= 8);
+        let code = match (size, step / size as i32) {
+            (1, 1) if is_plain && dtype.is_signed() => EVEX_Vpmovsxbd_zmm_k1z_xmmm128,
+            (1, 1) => EVEX_Vpmovzxbd_zmm_k1z_xmmm128,
+            (2, 1) if dtype == DType::F16 => {
+                return Ok(self.load(EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae, place, only, None));
+            }
+            (2, 1) if is_plain && dtype.is_signed() => EVEX_Vpmovsxwd_zmm_k1z_ymmm256,
+            (2, 1) => EVEX_Vpmovzxwd_zmm_k1z_ymmm256,
+            (4, 1) => EVEX_Vmovups_zmm_k1z_zmmm512,
+            (1, 0) => EVEX_Vpbroadcastb_zmm_k1z_xmmm8,
+            (2, 0) => EVEX_Vpbroadcastw_zmm_k1z_xmmm16,
+            (4, 0) => EVEX_Vpbroadcastd_zmm_k1z_xmmm32,
+            (4, _) => EVEX_Vpgatherdd_zmm_k1_vm32z,
+            (1, 2..=4) => EVEX_Vmovdqu8_zmm_k1z_zmmm512,
+            _ => bail!("a wide strip cannot read {dtype} in steps of {step} bytes"),
+        };
+        ensure!(only.is_none() || size == 4 || step == size as i32, "a wide strip cannot mask this read");
+        let offsets = (code == EVEX_Vpgatherdd_zmm_k1_vm32z).then(|| self.ramp(0, step));
+        let mut bits = self.load(code, place, only, offsets);
+        if code == EVEX_Vmovdqu8_zmm_k1z_zmmm512 {
+            let order = self.constant(std::array::from_fn(|lane| lane as u32 * step as u32));
+            bits = self.compute(EVEX_Vpermb_zmm_k1z_zmm_zmmm512, &[order, bits]);
+        }
+        if is_plain && step == size as i32 { Ok(bits) } else { self.decoded(bits, dtype) }
+    }
+
+    fn load(&mut self, code: iced_x86::Code, place: Place, only: Option<Vector>, offsets: Option<Vector>) -> Vector {
+        let is_tail = self.lanes().is_some_and(|(.., is_tail)| is_tail);
+        self.computing(|result| Step::Load { result, code, place, only, offsets, is_tail })
+    }
+
+    /// The numbers of the lanes of a trip's vector, times a step.
+    fn ramp(&mut self, vector: usize, step: i32) -> Vector {
+        self.constant(std::array::from_fn(|lane| ((vector * LANES + lane) as i32 * step) as u32))
+    }
+}
+
+/// An index at the start of a loop, and how far each trip moves it.
+fn split(index: &Expr, along: &Loop) -> Result<(Expr, Expr)> {
+    if !index.uses(along) {
+        return Ok((index.clone(), Expr::ZERO));
+    }
+    let Some(step) = index.stride(along) else { bail!("`{index}` does not move by equal steps") };
+    Ok((index - &step * along.position(), step))
+}
