@@ -79,7 +79,7 @@ impl Compiler {
         )?;
         compiler
             .pipeline
-            .set_host(&tenon_cpu::machine_parameters(&compiler.isa, may_round && compiler.target == Target::Cpu));
+            .set_host(&tenon_cpu::machine_parameters(&compiler.isa, compiler.threads, may_round && compiler.target == Target::Cpu));
         #[cfg(feature = "gpu")]
         if compiler.target == Target::Gpu {
             let adapter = compiler.adapter.insert(tenon_gpu::Adapter::find(options.adapter.as_deref()));

@@ -19,3 +19,13 @@ rule merge_epilogue: exact
   let merged = inline(v, x)
   if ends_in_registers(body(merged), column)
   => merged
+
+# What scales a whole row of the left factor can scale the sum, as the total of a softmax does in attention.
+rule scale_after_product: real
+  v @ (tensor [..i] sum [..k] _)
+  let [left @ x[..j], right] = product(v)
+  if not shares_weights(v) and is_map(x) and use_count(x) == 1 and not is_lookup(x) and dtype(x) == f32
+  let element @ _[..] * scale @ _[..] = substitute(body(x), loops(x), j)
+  if not uses_any(scale, k) and uses_any(element, k)
+  let sums = tensor [..i] sum [..k] element * right
+  => tensor [..i] sums[..i] * scale

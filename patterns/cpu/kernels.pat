@@ -44,7 +44,7 @@ rule call_matrix: real in tiles
 
 # Whether the terms of a reduction are neighbours in memory, and its results are not.
 fn reduces_along_rows(v) = match inner_loops(v) {
-  [.., k] => any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
+  [.., k] if not known(extent(k) < 8) => any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
     for read in reads(body(v))),
   _ => false,
 }
@@ -54,6 +54,17 @@ fn is_transposition(v) = body(v) is (_[..] ?? _) and reads(body(v)) is [_] and m
   [.., i] => uses(body(v), i) and not is_consecutive(body(v), i),
   _ => true,
 }
+
+# A read that crosses the rows of its tensor goes through a transposed copy.
+rule call_transpose: exact in tiles
+  v @ (tensor [..i, last] whole)
+  if not is_scheduled(v) and is_map(v) and upper_bound(extent(last)) >= 8
+  for read @ _[..] in unique(reads(whole))
+  if uses(read, last) and not is_consecutive(read, last) and all(uses(read, j) for j in moving_loops(v))
+  for [axis, j] in enumerate(i)
+  if is_consecutive(read, j) and upper_bound(extent(j)) >= 8
+  let copy = microkernel(tensor [..i, last] read, "transpose", [axis])
+  => if read is whole then copy else with_part(v, read, copy[..i, last])
 
 rule call_wide: real in tiles
   v @ (tensor [..] _)

@@ -7,6 +7,9 @@ param tile_elements = 8192
 param min_product_rows = 24
 param max_product_rows = 128
 
+# The fewest rows for which a thread reads all the weights.
+param min_thread_rows = 48
+
 # The work, in scalar operations, that pays for waking one more thread.
 param work_per_thread = 40000
 
@@ -17,7 +20,9 @@ rule tile_dispatch: exact in dispatch
   => distribute(tile(v, tiling(v, members)), sum([work(x) for x in members]) // work_per_thread)
 
 # A microkernel does several multiplications in the time of one scalar operation.
-fn work(v) = if is_product(v) then trips(v) // 4 else trips(v) * (size(body(v)) + (if is_costly(v) then 4 else 0))
+fn work(v) =
+  if is_product(v) then prod(take(shape(v), -1)) * round_up(shape(v)[-1], lanes) * terms(v) // 4
+  else trips(v) * (size(body(v)) + (if is_costly(v) then 4 else 0))
 
 # The axis and size of each tile loop. Only an axis that every member runs in step with is cut, so that nothing is
 # computed twice, cheap clones aside.
@@ -32,18 +37,24 @@ fn tiling(root, members) = {
 
 fn uncut_axes(x, root) = [..missing_axes(x, root), ..pick(axes_in(x, root), choice_axes(x))]
 
-# One batch and one panel of columns to a tile. Weights that do not stay in cache are walked once, panel by panel.
-fn product_tiling(root, shared, products, rows) = {
+# One batch and one panel of columns to a tile. Each thread takes neighbouring tiles, so with the rows outermost it
+# reads the rows that it wrote itself. With too few rows for that, the threads share the columns.
+fn product_tiling(root, shared, products, most) = {
   let columns = [axis for axis in shared if any(axes_in(x, root)[-1] == axis for x in products)];
   let batch = [
     axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)
   ];
-  let row_loops = tile_sizes_for(root, without(shared, [..batch, ..columns]), rows);
-  let column_loops = [[axis, tile_columns] for axis in columns];
-  let weights = sum([bytes(source(product(x)[1])) for x in products]);
-  let inner =
-    if known(weights <= level_2_cache // 4) then [..row_loops, ..column_loops] else [..column_loops, ..row_loops];
-  [..[[axis, 1] for axis in batch], ..inner]
+  let rows = without(shared, [..batch, ..columns]);
+  let size = if columns is [] or batch != [] then most else even_rows(prod(pick(shape(root), rows)), products[0], most);
+  [..[[axis, 1] for axis in batch], ..tile_sizes_for(root, rows, size), ..[[axis, tile_columns] for axis in columns]]
+}
+
+# The rows of a tile stay in cache while all the panels pass.
+fn even_rows(rows, v, most) = {
+  let row_bytes = width(dtype(product(v)[0])) * upper_bound(shape(source(product(v)[0]))[-1]);
+  let fitting = clamp(level_2_cache // 2 // max(1, row_bytes), min_thread_rows, upper_bound(most));
+  let shares = clamp(rows // min_thread_rows, 1, machine_threads);
+  max(1, ceil_div(rows, shares * max(1, ceil_div(rows, shares * fitting))))
 }
 
 # Tile sizes for some axes that together hold about `budget` positions, filling the innermost first.
@@ -57,8 +68,7 @@ fn tile_sizes_for(v, axes, budget) = match axes {
         then round_up(budget, lanes)
       else if is_static(n) and is_static(budget) and n > 0 then ceil_div(n, ceil_div(n, budget))
       else budget;
-    # A budget that is symbolic already is not divided again, which keeps the extents of tiles simple.
-    let rest = if outer is [] or not is_static(budget) then 1 else max(1, budget // max(1, n));
+    let rest = if prod(pick(shape(v), outer)) is 1 then 1 else max(1, budget // max(1, n));
     [..tile_sizes_for(v, outer, rest), [axis, max(1, size)]]
   },
 }

@@ -51,8 +51,6 @@ fact reduces_along_memory(v) = match inner_loops(v) {
   _ => false,
 }
 
-fn terms(v) = prod([extent(k) for k in inner_loops(v)])
-
 rule spread_product: real in dispatch
   v @ (tensor [..] _)
   if not is_scheduled(v) and dot(v) != none

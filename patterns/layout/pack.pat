@@ -50,7 +50,7 @@ fn is_weight(x) = is_constant(x) and (not is_widened(x) or not fused_factors and
 param min_narrowed = 128 KiB
 
 # The matrix microkernel widens the floats of 16 bits as it reads them.
-fn stored_type(w) = match w {
+fact stored_type(w) = match w {
   _ if fused_factors or dtype(w) != f32 => dtype(w),
   tensor [..] cast(x[..], _) if dtype(x) in [f16, bf16] => dtype(x),
   _ => if bytes(w) >= min_narrowed and any_bits(w, 65535) is false then bf16 else f32,
@@ -93,11 +93,15 @@ rule pack_groups: exact
     cast(padded[..[substitute(j, [k], [q * group + n]) for j in i]], dtype(term))
       * cast(panels[column // width, ..outer, q, column % width, n], dtype(term)))
 
-# Any other right factor only needs its columns side by side, as the keys do in attention.
+fn has_gaps(v, right, column) = not is_constant(source(right)) and known(terms(v) > max_cloned_columns)
+  and known(shape(source(right))[-1] >= 2 * extent(column))
+
+# Any other right factor only needs its columns side by side, as the keys do in attention. Its rows are brought
+# together too, if a slice has left gaps between them.
 rule transpose_right: exact
   v @ (tensor [.., column] _)
   let [_, right @ x[..i]] = product(v)
-  if group_size(v) == 1 and not is_consecutive(right, column)
+  if group_size(v) == 1 and (not is_consecutive(right, column) or has_gaps(v, right, column))
   if all(is_index(j) and stride(j, column) != none for j in i)
   let order = [..outer_loops(v, right), column]
   let copy = tensor [..order] right

@@ -39,7 +39,8 @@ fact is_costly(v) =
   any(true for (exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | atan(_) | pow(_, _)) in parts(body(v)))
 
 # How often the innermost part of the body runs.
-fact trips(v) = count(v) * prod([extent(k) for k in inner_loops(v)])
+fact trips(v) = count(v) * terms(v)
+fn terms(v) = prod([extent(k) for k in inner_loops(v)])
 
 # Whether v evaluates its reads of x no more often than x has elements.
 fn reads_once(v, x) = len(reads_of(v, x)) == 1 and known(trips(v) <= count(x))
@@ -80,11 +81,8 @@ fn largest_input(v) = first(x for x in sort_by(inputs(v), x -> -upper_bound(coun
 fact is_widening(v) = is_map(v) and not inputs(v) is [] and width(dtype(largest_input(v))) < width(dtype(v))
   and not is_costly(v) and not is_lookup(v)
 
-# A target that takes any expression around a product also computes it once, however often it appears.
-fn innermost_reductions(v) = {
-  let all = [e for e in reductions(body(v)) if len(reductions(e)) == 1];
-  if fused_factors then unique(all) else all
-}
+# Each is computed once, however often it appears.
+fn innermost_reductions(v) = unique([e for e in reductions(body(v)) if len(reductions(e)) == 1])
 
 # A read, without any cast that widens it; none for anything else.
 fn bare(e) = match e { _[..] => e, cast(read @ _[..], _) if width(dtype(read)) < 4 => read, _ => none }
@@ -104,13 +102,16 @@ fact factors(v) =
 fn is_filter(v, image) = all(uses(image, i) for i in moving_loops(v))
   and any(uses_any(j, loops(v)) and uses_any(j, inner_loops(v)) for j in indices(image))
 
+# Whether v only weighs a few planes, as when colours become grey.
+fn is_blend(v, weights) = not uses_any(weights, loops(v)) and known(terms(v) <= 4)
+
 # The factors of a matrix product, a convolution or the like: first the one that is the same in every column.
 fact product(v) = first(
   [left, right]
   for [a, b] in [factors(v)]
   for [left, right] in [[a, b], [b, a]]
   for [.., column] in [loops(v)]
-  if uses(right, column) and not uses(left, column) and not is_filter(v, right))
+  if uses(right, column) and not uses(left, column) and not is_filter(v, right) and not is_blend(v, left))
 
 fact is_product(v) = is_reduction(v) and not product(v) is none
 
@@ -161,7 +162,10 @@ fn missing_axes(v, root) = without([axis for axis in all_axes(root) if not shape
 # How many elements of x belong to one position on the axes of `root` that are shared.
 fn row_span(x, root, shared) =
   prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
-  * (if is_product(x) then 1 else prod([extent(k) for k in inner_loops(x)]))
+  * (if is_product(x) or has_window(x) then 1 else terms(x))
+
+# Whether a reduction is over a small window, which shares its elements with the next.
+fn has_window(v) = known(terms(v) <= 49) and any(is_filter(v, read) for read in reads(body(v)))
 
 fn can_fuse(x) = use_count(x) == 1 and not is_output(x) and name(users(x)[0]) == "tiles"
 

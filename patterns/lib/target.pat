@@ -12,6 +12,9 @@ param wide_strips = 1
 # 1 if products may round their factors to bf16, and the machine has instructions that make it worth it.
 param bf16_products = 0
 
+# How many threads run a model.
+param machine_threads = 2
+
 # The size of one core's second-level cache.
 param level_2_cache = 1 MiB
 

@@ -8,9 +8,10 @@ pub fn instruction_sets() -> Vec<Isa> {
 }
 
 /// Values for the parameters in `patterns/lib/target.pat`. One that the host does not reveal is left out.
-pub fn machine_parameters(isa: &Isa, may_round: bool) -> Vec<(&'static str, i64)> {
+pub fn machine_parameters(isa: &Isa, threads: usize, may_round: bool) -> Vec<(&'static str, i64)> {
     let known = [
         ("lanes", isa.lanes),
+        ("machine_threads", threads.min(1024)),
         ("tile_columns", isa.columns),
         ("wide_strips", has_wide_strips(isa).into()),
         ("bf16_products", (may_round && isa.name == "avx512" && has_bf16()).into()),

@@ -23,7 +23,8 @@ pub struct Arena {
 
 /// A buffer that one kernel fills, and that then becomes a tensor's data.
 pub enum Block {
-    Heap(Vec<u8>),
+    /// Room for so many bytes.
+    Heap(Vec<u8>, usize),
     /// An offset and a length in an arena, which no other block overlaps.
     Shared(Arc<Arena>, usize, usize),
 }
@@ -62,27 +63,32 @@ impl Block {
     pub fn on_heap(size: usize) -> Result<Block> {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(size).map_err(|_| no_memory(size))?;
-        bytes.resize(size, 0);
-        Ok(Block::Heap(bytes))
+        Ok(Block::Heap(bytes, size))
     }
 
     pub fn address(&mut self) -> *mut u8 {
         match self {
-            Block::Heap(bytes) => bytes.as_mut_ptr(),
+            Block::Heap(bytes, _) => bytes.as_mut_ptr(),
             Block::Shared(arena, offset, _) => arena.address().wrapping_add(*offset),
         }
     }
 
     /// Ends the writing.
-    pub fn freeze(self) -> Bytes {
-        if let Block::Heap(bytes) = self { bytes.into() } else { Bytes::from_owner(self) }
+    ///
+    /// # Safety
+    /// All of it must have been written.
+    pub unsafe fn freeze(self) -> Bytes {
+        let Block::Heap(mut bytes, size) = self else { return Bytes::from_owner(self) };
+        // SAFETY: by the contract above.
+        unsafe { bytes.set_len(size) };
+        bytes.into()
     }
 }
 
 impl AsRef<[u8]> for Block {
     fn as_ref(&self) -> &[u8] {
         match self {
-            Block::Heap(bytes) => bytes,
+            Block::Heap(bytes, _) => bytes,
             Block::Shared(arena, offset, length) => {
                 assert!(offset + length <= arena.size);
                 // SAFETY: the range is mapped for as long as the arena lives, and only this block's owner writes it.

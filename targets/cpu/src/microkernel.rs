@@ -20,6 +20,8 @@ pub enum Call {
     Matrix(Box<Matrix>),
     Strip(Strip),
     Wide(Settings),
+    /// The axis along which the read is consecutive, and its walk along that and then along the last.
+    Transpose(usize, Walk),
 }
 
 /// An operand, and a position in it that is linear in some loops.
@@ -65,6 +67,13 @@ impl Call {
         match (name, settings) {
             ("matrix", &[depth @ (1..)]) => Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?))),
             ("strip", []) => Strip::new(op, operands).map(Call::Strip),
+            ("transpose", &[axis]) if (0..op.loops.len() as i64 - 1).contains(&axis) => {
+                let along = [axis as usize, op.loops.len() - 1].map(|axis| op.loops[axis].clone());
+                let walk = Walk::new(read(&op.body)?, operands, &along)?;
+                ensure!(op.body.dtype().size() == 4, "a transposition is of 32-bit elements");
+                ensure!(walk.access.strides[0] == Expr::ONE, "a transposition reads consecutive elements");
+                Ok(Call::Transpose(axis as usize, walk))
+            }
             _ => bail!("the CPU target has no microkernel `{name}` with the settings {settings:?}"),
         }
     }

@@ -101,7 +101,9 @@ impl Runner<'_> {
             }
         }
 
-        let written: SmallVec<[_; 4]> = blocks.into_iter().map(|(buffer, block)| (buffer, block.freeze())).collect();
+        // SAFETY: each buffer is a literal or the result of a launch, which writes all of it unless it meets a fault.
+        let frozen = |(buffer, block): (usize, Block)| (buffer, unsafe { block.freeze() });
+        let written: SmallVec<[_; 4]> = blocks.into_iter().map(frozen).collect();
         let output = |((place, ty), shape): (&(Place, tenon_ir::Type), &Vec<usize>)| {
             let data = given(*place)
                 .unwrap_or_else(|buffer| &written[written.partition_point(|(known, _)| *known < buffer)].1);

@@ -13,6 +13,7 @@ mod terms;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod transpose;
 
 use fearless_simd::{Level, Simd};
 
@@ -20,6 +21,7 @@ pub use math::{Lanes, Unary};
 pub use matrix::{MAX_ROW_LOOPS, Product, RowLoop};
 pub use terms::Terms;
 pub use tile::{MAX_ADDENDS, Segment};
+pub use transpose::Transposition;
 
 /// An instruction set that this host can run.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +36,8 @@ pub struct Isa {
     pub matrix: unsafe extern "C" fn(&Product),
     /// Applies a function to a count of f32 from a source, and writes them to a destination.
     pub unary: unsafe extern "C" fn(Unary, *const f32, *mut f32, usize),
+    /// Transposes a matrix.
+    pub transpose: unsafe extern "C" fn(&Transposition),
 }
 
 /// Makes the entry points for the instruction set that `$token` proves, with a tile of `$vectors` vectors a row.
@@ -57,7 +61,11 @@ macro_rules! isa {
             // SAFETY: the caller has made sure that both hold `count` elements.
             $token.map(|simd| unsafe { strip::run(simd, function, source, destination, count) });
         }
-        $token.map(|simd| Isa { name: $name, lanes: lanes(simd), columns: lanes(simd) * $vectors, matrix, unary })
+        unsafe extern "C" fn transpose(job: &Transposition) {
+            // SAFETY: the caller has made sure of what `Transposition` asks.
+            $token.map(|simd| unsafe { transpose::run(simd, job) });
+        }
+        $token.map(|simd| Isa { name: $name, lanes: lanes(simd), columns: lanes(simd) * $vectors, matrix, unary, transpose })
     }};
 }
 

@@ -4,13 +4,14 @@
 //! call as a matrix product. Each result is summed in the order of the table, however the strip is cut up.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use fearless_simd::Simd;
 
 use crate::lanes;
-use crate::memory::{MAX_LANES, copy};
+use crate::memory::MAX_LANES;
 use crate::terms::{Kind, Terms};
-use crate::tile::{MAX_ADDENDS, MAX_VECTORS, ROWS, Run, Segment, Tile};
+use crate::tile::{Block, MAX_ADDENDS, Offsets, ROWS, Run, Segment};
 
 /// The most loops that the rows may form.
 pub const MAX_ROW_LOOPS: usize = 4;
@@ -19,6 +20,9 @@ pub const MAX_ROW_LOOPS: usize = 4;
 const BLOCK_RUNS: usize = 16;
 /// The most steps in a pass whose part of `right` has to be copied.
 const STAGED_STEPS: usize = 128;
+const STAGED_BYTES: usize = 4 * MAX_LANES;
+/// The most rows in one pass over the columns.
+const BLOCK_ROWS: usize = 48 * ROWS;
 const CACHE_LINE: usize = 64;
 
 /// A strip of a product. Strides and offsets count bytes, columns are contiguous, and nothing need be aligned.
@@ -69,150 +73,100 @@ pub struct RowLoop {
     pub strides: Offsets,
 }
 
-type Offsets = [isize; 2 + MAX_ADDENDS];
-
-/// Some columns of a product, at most as many as a register tile has.
-struct Panel<'a> {
-    product: &'a Product,
-    first_column: usize,
-    columns: usize,
-    rows: usize,
-}
-
 /// # Safety
 /// See [`Product`].
 pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(simd: S, product: &Product) {
-    let rows: usize = product.rows.iter().map(|it| it.count).product();
-    let (lanes, mut first_column) = (lanes(simd), 0);
-    while rows > 0 && first_column < product.columns {
-        let mut columns = (product.columns - first_column).min(VECTORS * lanes);
-        let is_padded = |columns: usize| first_column + columns.next_multiple_of(lanes) <= product.readable;
-        if !is_padded(columns) && columns > lanes {
-            columns -= columns % lanes;
+    let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
+    let (mut left, lanes): (usize, _) = (product.rows.iter().map(|it| it.count).product(), lanes(simd));
+    let mut table = [const { MaybeUninit::<Offsets>::uninit() }; BLOCK_ROWS];
+    while left > 0 {
+        let rows = &mut table[..if left > BLOCK_ROWS { BLOCK_ROWS - 4 * ROWS } else { left }];
+        rows.iter_mut().for_each(|row| _ = row.write(walk.next()));
+        // SAFETY: each has just been written.
+        let (rows, mut first) = (unsafe { rows.assume_init_ref() }, 0);
+        while first < product.columns {
+            let mut columns = (product.columns - first).min(VECTORS * lanes);
+            let is_padded = |columns: usize| first + columns.next_multiple_of(lanes) <= product.readable;
+            if !is_padded(columns) && columns > lanes {
+                columns -= columns % lanes;
+            }
+            // SAFETY: these rows and columns are part of the product.
+            unsafe { panel::<S, K, VECTORS>(simd, product, rows, first..first + columns, is_padded(columns)) };
+            first += columns;
         }
-        // SAFETY: the panel is part of the product.
-        unsafe { Panel { product, first_column, columns, rows }.run::<S, K, VECTORS>(simd, is_padded(columns)) };
-        first_column += columns;
+        left -= rows.len();
     }
 }
 
-impl Panel<'_> {
-    /// Takes the reduction a block at a time. Unless `right` is padded to whole vectors, it is read from a copy.
-    unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(&self, simd: S, padded: bool) {
-        let product = self.product;
-        let total = product.segment_count.saturating_mul(product.steps);
-        let limit = if padded { product.depth } else { STAGED_STEPS };
-        let (depth, mut cursor) = (total.div_ceil(total.div_ceil(limit).max(1)), (0, 0));
-        let (mut runs, mut staged) =
-            ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
-        loop {
-            let first = cursor == (0, 0);
-            // SAFETY: the table has `segment_count` entries.
-            let runs = unsafe { take_runs(product, &mut cursor, depth, &mut runs) };
-            let (mut right, mut step) =
-                (product.right.wrapping_add(self.first_column * K::TERMS.column_bytes()), product.step);
-            if !padded {
-                // SAFETY: there are at most `STAGED_STEPS` steps of fewer than `MAX_LANES` columns.
-                unsafe { self.stage(right, runs, staged.as_mut_ptr().cast()) };
-                (right, step.right) = (staged.as_ptr().cast(), 4 * MAX_LANES as isize);
-            }
-            let last = cursor.0 == product.segment_count || total == 0;
-            // SAFETY: the tile describes part of the product, and `all_rows` fills in its rows.
-            unsafe { self.all_rows::<S, K, VECTORS>(simd, self.tile(runs, right, step, first, last)) };
-            if last {
-                return;
-            }
+/// Takes the reduction a block at a time. Unless `right` is padded to whole vectors, it is read from a copy.
+unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
+    simd: S,
+    product: &Product,
+    rows: &[Offsets],
+    columns: Range<usize>,
+    is_padded: bool,
+) {
+    let total = product.segment_count.saturating_mul(product.steps);
+    let limit = if is_padded { product.depth } else { STAGED_STEPS };
+    let (depth, mut cursor) = (if total > limit { total.div_ceil(total.div_ceil(limit)) } else { limit }, (0, 0));
+    let (mut runs, mut staged) = ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
+    let addends = product.addends.map(|it| it.wrapping_add(columns.start));
+    let (tiles, column_bytes) = (rows.len().div_ceil(ROWS), K::TERMS.column_bytes());
+    // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
+    let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
+    loop {
+        let first = cursor == (0, 0);
+        // SAFETY: the table has `segment_count` entries.
+        let runs = unsafe { take_runs(product, &mut cursor, depth, &mut runs) };
+        let (mut right, mut step) = (product.right.wrapping_add(columns.start * column_bytes), product.step);
+        if !is_padded {
+            // SAFETY: there are at most `STAGED_STEPS` steps of fewer than `MAX_LANES` columns.
+            unsafe { stage(right, step, runs, columns.len() * column_bytes, staged.as_mut_ptr().cast()) };
+            (right, step.right) = (staged.as_ptr().cast(), STAGED_BYTES as isize);
         }
-    }
-
-    /// A tile with no rows yet. Only the last block adds the addends and clamps.
-    fn tile<'r>(&self, runs: &'r [Run], right: *const u8, step: Segment, first: bool, last: bool) -> Tile<'r> {
-        let (product, null) = (self.product, std::ptr::null::<f32>());
-        let addend_count = product.addends.iter().take_while(|addend| last && !addend.is_null()).count();
-        let clamp =
-            Some((product.low, product.high)).filter(|&limits| last && limits != (f32::NEG_INFINITY, f32::INFINITY));
-        let (left, out, addends) = ([null; ROWS], [null.cast_mut(); ROWS], [[null; ROWS]; MAX_ADDENDS]);
-        Tile { left, out, addends, addend_count, clamp, right, runs, step, first, ahead: null.cast(), pace: 0 }
-    }
-
-    /// Copies what some runs read of `right` into rows of `MAX_LANES`, and points the runs at the copy.
-    unsafe fn stage(&self, right: *const u8, runs: &mut [Run], staged: *mut f32) {
-        let (mut done, bytes) = (0, self.columns * self.product.terms.column_bytes());
-        for run in runs {
-            for step in 0..run.steps {
-                let source = right.wrapping_offset(advance(run.start, self.product.step, step).right);
-                // SAFETY: by the caller's contract.
-                unsafe {
-                    staged.add((done + step) * MAX_LANES).write_bytes(0, MAX_LANES);
-                    source.copy_to_nonoverlapping(staged.add((done + step) * MAX_LANES).cast(), bytes);
-                }
-            }
-            (run.start.right, done) = ((4 * done * MAX_LANES) as isize, done + run.steps);
-        }
-    }
-
-    unsafe fn all_rows<S: Simd, K: Kind, const VECTORS: usize>(&self, simd: S, mut tile: Tile) {
-        let (product, tiles) = (self.product, self.rows.div_ceil(ROWS));
-        let (steps, step_bytes) =
-            (tile.runs.iter().map(|run| run.steps).sum::<usize>(), tile.step.right.unsigned_abs());
-        // In packed weights the next block follows this one. Each tile fetches its share of it.
-        let block = tile.right.wrapping_offset(tile.runs.first().map_or(0, |run| run.start.right));
-        tile.ahead = block.wrapping_add(steps.wrapping_mul(step_bytes));
-        tile.pace = step_bytes.div_ceil(tiles).min(2 * CACHE_LINE);
-        let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
-        let mut spare = None;
-        if !self.columns.is_multiple_of(lanes(simd)) {
-            spare = Some([[[0.0; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]; ROWS]);
-        }
-        let (share, larger, vectors) = (self.rows / tiles, self.rows % tiles, self.columns.div_ceil(lanes(simd)));
-        let (out, addends) =
-            (product.out.wrapping_add(self.first_column), product.addends.map(|it| it.wrapping_add(self.first_column)));
-        for number in 0..tiles {
-            // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
-            let rows = share + usize::from(number < larger);
-            for row in 0..rows.min(ROWS) {
-                let offsets = walk.next();
-                tile.left[row] = product.left.wrapping_byte_offset(offsets[0]);
-                tile.out[row] = out.wrapping_byte_offset(offsets[1]);
-                (0..MAX_ADDENDS).for_each(|which| {
-                    tile.addends[which][row] = addends[which].wrapping_byte_offset(offsets[2 + which])
-                });
-            }
-            // SAFETY: the walk yields each row once, and a row that ends in part of a vector goes through `spare`.
-            unsafe {
-                match &mut spare {
-                    None => tile.run::<S, K, VECTORS>(simd, rows, vectors),
-                    Some(spare) => self
-                        .through(&mut spare[..rows], &mut tile, |tile| tile.run::<S, K, VECTORS>(simd, rows, vectors)),
-                }
-            }
-            tile.ahead = tile.ahead.wrapping_add(tile.pace * steps);
-        }
-    }
-
-    /// Runs a tile on copies of its rows of the result and the addends.
-    unsafe fn through(
-        &self,
-        spare: &mut [[[f32; MAX_VECTORS * MAX_LANES]; 1 + MAX_ADDENDS]],
-        tile: &mut Tile,
-        run: impl FnOnce(&Tile),
-    ) {
-        let real = tile.out;
-        // SAFETY: each row of the result and of each addend has `columns` elements.
+        let last = cursor.0 == product.segment_count || total == 0;
+        let (steps, step_bytes) = (runs.iter().map(|run| run.steps).sum::<usize>(), step.right.unsigned_abs());
+        let start = right.wrapping_offset(runs.first().map_or(0, |run| run.start.right));
+        // Only the last block adds the addends and clamps.
+        let mut block = Block {
+            left: product.left,
+            right,
+            out: product.out.wrapping_add(columns.start),
+            addends: &addends[..product.addends.iter().take_while(|addend| last && !addend.is_null()).count()],
+            clamp: Some((product.low, product.high)).filter(|&it| last && it != (f32::NEG_INFINITY, f32::INFINITY)),
+            columns: columns.len(),
+            runs,
+            step,
+            first,
+            // In packed weights the next block follows this one. Each tile fetches its share of it.
+            ahead: start.wrapping_add(steps.wrapping_mul(step_bytes)),
+            pace: if step_bytes > 4 * VECTORS * lanes(simd) { 0 } else { step_bytes.div_ceil(tiles).min(2 * CACHE_LINE) },
+        };
+        let (tall, short) = rows.split_at(taller * (height + 1));
+        // SAFETY: the block is part of the product.
         unsafe {
-            for (row, [out, addends @ ..]) in spare.iter_mut().enumerate() {
-                tile.out[row] = out.as_mut_ptr();
-                if !tile.first {
-                    copy(real[row], tile.out[row], self.columns);
-                }
-                for (which, addend) in addends.iter_mut().enumerate().take(tile.addend_count) {
-                    copy(tile.addends[which][row], addend.as_mut_ptr(), self.columns);
-                    tile.addends[which][row] = addend.as_ptr();
-                }
-            }
-            run(tile);
-            (0..spare.len()).for_each(|row| copy(tile.out[row], real[row], self.columns));
+            block.run::<S, K, VECTORS>(simd, tall, height + 1);
+            block.run::<S, K, VECTORS>(simd, short, height);
         }
+        if last {
+            return;
+        }
+    }
+}
+
+/// Copies so many bytes of `right` for each step of some runs, and points the runs at the copy.
+unsafe fn stage(right: *const u8, step: Segment, runs: &mut [Run], bytes: usize, staged: *mut u8) {
+    let mut done = 0;
+    for run in runs {
+        for number in 0..run.steps {
+            // SAFETY: by the caller's contract.
+            unsafe {
+                let row = staged.add((done + number) * STAGED_BYTES);
+                row.write_bytes(0, STAGED_BYTES);
+                row.copy_from_nonoverlapping(right.wrapping_offset(advance(run.start, step, number).right), bytes);
+            }
+        }
+        (run.start.right, done) = ((done * STAGED_BYTES) as isize, done + run.steps);
     }
 }
 

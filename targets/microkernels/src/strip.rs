@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use crate::math::{Lanes, ROUNDER, Unary, rounded};
-use crate::memory::{MAX_LANES, copy, load, store};
+use crate::memory::{load_part, store_part};
 
 /// A vector, and the proof that the host has its instructions.
 #[derive(Clone, Copy)]
@@ -14,18 +14,15 @@ pub struct Vector<S: Simd>(pub S::f32s, pub S);
 pub unsafe fn run<S: Simd>(simd: S, function: Unary, source: *const f32, destination: *mut f32, count: usize) {
     simd.vectorize(
         #[inline(always)]
-        // SAFETY: each vector lies within the first `count` elements, or in `rest`.
-        || unsafe {
-            let (lanes, mut rest) = (S::f32s::LEN, [0.0; MAX_LANES]);
-            let whole = count - count % lanes;
-            copy(source.add(whole), rest.as_mut_ptr(), count - whole);
-            for at in (0..count).step_by(lanes) {
-                let spare = rest.as_mut_ptr();
-                let (from, to) =
-                    if at < whole { (source.add(at), destination.add(at)) } else { (spare.cast_const(), spare) };
-                store::<S>(function.of(Vector(load(simd, from), simd)).0, to);
+        || {
+            for at in (0..count).step_by(S::f32s::LEN) {
+                let lanes = (count - at).min(S::f32s::LEN);
+                // SAFETY: these lanes lie within the first `count` elements.
+                unsafe {
+                    let result = function.of(Vector(load_part(simd, source.add(at), lanes), simd));
+                    store_part::<S>(result.0, destination.add(at), lanes);
+                }
             }
-            copy(rest.as_ptr(), destination.add(whole), count - whole);
         },
     )
 }

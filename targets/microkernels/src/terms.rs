@@ -6,6 +6,8 @@ use std::arch::x86_64::*;
 use fearless_simd::prelude::*;
 
 use crate::memory::load;
+#[cfg(target_arch = "x86_64")]
+use crate::memory::same_bits;
 
 /// The types of a product's factors.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -174,13 +176,4 @@ unsafe fn dot_of_pairs(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
         std::arch::asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack));
     }
     sum
-}
-
-/// # Safety
-/// Both types must be vectors of one size.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-unsafe fn same_bits<A, B>(vector: A) -> B {
-    // SAFETY: by the contract above.
-    unsafe { std::mem::transmute_copy(&vector) }
 }

@@ -90,11 +90,11 @@ fn any_bits(session: &Session, tensor: Value, mask: i64) -> Outcome<Option<bool>
     session.may_see_graph()?;
     let Some(OpKind::Constant(constant)) = session.graph.kind(tensor) else { return Ok(None) };
     let size = constant.tensor.dtype().size();
-    let pattern: [u8; 64] = std::array::from_fn(|byte| mask.to_le_bytes()[byte % size]);
+    let pattern = u64::from_le_bytes(std::array::from_fn(|byte| mask.to_le_bytes()[byte % size]));
     let has_any = |stretch: &[u8]| {
-        let (lines, rest) = stretch.as_chunks::<64>();
-        let all = lines.iter().fold([0; 64], |all, line| std::array::from_fn(|byte| all[byte] | line[byte]));
-        [&all, rest].iter().any(|bytes| bytes.iter().zip(pattern).any(|(byte, wanted)| byte & wanted != 0))
+        let (words, rest) = stretch.as_chunks::<8>();
+        let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        words.iter().fold(last, |all, word| all | u64::from_le_bytes(*word)) & pattern != 0
     };
     let found = constant.tensor.data().chunks(4096).any(has_any);
     session.done_with.filter(|_| !found).inspect(|done_with| done_with(&constant.tensor));

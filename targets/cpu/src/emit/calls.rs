@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::{self, InstBuilder, StackSlotData, StackSlotKind, types::I64};
 use cranelift_codegen::isa::CallConv;
 use tenon_ir::{Access, DType, Expr, Loop, Result, Structured, Type, dense_strides};
-use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Product, RowLoop, Segment};
+use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Product, RowLoop, Segment, Transposition};
 
 use super::{DATA, Emitter, View, signature};
 use crate::host::has_wide_strips;
@@ -20,13 +20,11 @@ impl Emitter<'_> {
         let lowered = has_wide_strips(self.isa).then(|| Wide::new(op, settings, &types, &result.strides));
         let Some(Ok(wide)) = lowered else { return Ok(false) };
         let machine = wide.assemble()?;
-        let room = StackSlotData::new(StackSlotKind::ExplicitSlot, machine.room as u32, 3);
-        let room = self.builder.create_sized_stack_slot(room);
+        let slots = self.stack_room(machine.room);
         self.interface.narrow.extend(wide.narrow);
         self.interface.parameters.push(Parameter::Strip(self.interface.strips.len()));
         self.interface.strips.push(machine);
-        let (entry, slots) =
-            (self.parameter(self.interface.parameters.len() - 1), self.builder.ins().stack_addr(I64, room, 0));
+        let entry = self.parameter(self.interface.parameters.len() - 1);
         let signature = ir::Signature { call_conv: CallConv::SystemV, ..signature(self.config, 1, false) };
         let signature = self.builder.import_signature(signature);
         let outer = (0..wide.outer).filter(|axis| !settings.unrolled.contains(axis)).map(|axis| op.loops[axis].clone());
@@ -69,13 +67,28 @@ impl Emitter<'_> {
         })
     }
 
+    pub(super) fn transpose(&mut self, axis: usize, source: &Walk, loops: &[Loop], result: &View) -> Result<()> {
+        let (job, last) = (self.stack_room(size_of::<Transposition>()), loops.len() - 1);
+        let outer: Vec<usize> = (0..last).filter(|&other| other != axis).collect();
+        let start: Expr = outer.iter().map(|&axis| loops[axis].position() * &result.strides[axis]).sum();
+        self.nest(&Vec::from_iter(outer.iter().map(|&axis| loops[axis].clone())), &mut |this| {
+            let operand = this.operands[source.operand].clone();
+            let fields = [
+                (offset_of!(Transposition, source), this.address(&operand, &source.access.start)),
+                (offset_of!(Transposition, destination), this.address(result, &start)),
+                (offset_of!(Transposition, source_stride), this.offset(&source.access.strides[1])),
+                (offset_of!(Transposition, destination_stride), this.offset(&result.strides[axis])),
+                (offset_of!(Transposition, rows), this.trips(&loops[axis..=axis])),
+                (offset_of!(Transposition, columns), this.trips(&loops[last..])),
+            ];
+            fields.into_iter().for_each(|(offset, value)| this.set_field(job, offset, value));
+            this.call(this.isa.transpose as *const (), &[job], false);
+            Ok(())
+        })
+    }
+
     pub(super) fn matrix(&mut self, matrix: &Matrix, loops: &[Loop], result: &View) -> Result<()> {
-        let slot = self.builder.create_sized_stack_slot(StackSlotData::new(
-            StackSlotKind::ExplicitSlot,
-            size_of::<Product>() as u32,
-            3,
-        ));
-        let product = self.builder.ins().stack_addr(I64, slot, 0);
+        let product = self.stack_room(size_of::<Product>());
         let table_type = Type::new(DType::I64, matrix.outer.iter().map(|it| it.extent.clone()).chain([2_i64.into()]));
         let table = self.scratch_buffer(&table_type);
         let batch: Vec<Loop> = matrix.batch.iter().map(|&axis| loops[axis].clone()).collect();
@@ -157,6 +170,11 @@ impl Emitter<'_> {
     fn trips(&mut self, loops: &[Loop]) -> ir::Value {
         let extents: Vec<ir::Value> = loops.iter().map(|it| self.index(&it.extent.greater(&Expr::ZERO))).collect();
         extents.into_iter().reduce(|a, b| self.builder.ins().imul(a, b)).unwrap_or_else(|| self.integer(1))
+    }
+
+    fn stack_room(&mut self, bytes: usize) -> ir::Value {
+        let slot = self.builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3));
+        self.builder.ins().stack_addr(I64, slot, 0)
     }
 
     fn set_field(&mut self, base: ir::Value, offset: usize, value: ir::Value) {

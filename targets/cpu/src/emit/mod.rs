@@ -179,6 +179,7 @@ impl Emitter<'_> {
             self.schedule = match Call::new(name, settings, op, &types)? {
                 Call::Matrix(matrix) => return self.matrix(&matrix, &op.loops, result),
                 Call::Strip(strip) => return self.strip(&strip, &op.loops, result),
+                Call::Transpose(axis, walk) => return self.transpose(axis, &walk, &op.loops, result),
                 Call::Wide(settings) if self.wide(op, &settings, result)? => return Ok(()),
                 Call::Wide(settings) if settings.along_reductions => {
                     Schedule::VectorizeReductions(settings.vectors as u32)

@@ -1,10 +1,11 @@
 //! From the steps of a strip to machine code, for the System V convention.
 //!
 //! `rdi` points at the slots and `rsi` at the frame. `rcx` is the position of the lanes' loop, `rdx` its end, and `k1`
-//! the mask of its tail. `rax` holds the address from the slot that was used last; `r8` to `r10` and `k2` are scratch.
+//! the mask of its tail. `rax` holds the address from the slot that was used last, and `k3` the mask of the last load
+//! that had its own. `r8` to `r10` and `k2` are scratch.
 
 use iced_x86::Code::{self, *};
-use iced_x86::Register::{self, ECX, K1, K2, R8, R9, R10, RAX, RCX, RDI, RDX, RIP, RSI};
+use iced_x86::Register::{self, ECX, K1, K2, K3, R8, R9, R10, RAX, RCX, RDI, RDX, RIP, RSI};
 use iced_x86::{Encoder, Instruction, MemoryOperand};
 use rustc_hash::FxHashMap;
 use tenon_ir::{Error, Result};
@@ -43,6 +44,7 @@ struct Assembler {
     frame: FxHashMap<Vector, usize>,
     free_registers: usize,
     addressed: Option<usize>,
+    tested: Option<Vector>,
     failure: Option<String>,
 }
 
@@ -51,9 +53,9 @@ impl Wide {
         let constants: Vec<u8> = self.constants.iter().flatten().flat_map(|lane| lane.to_le_bytes()).collect();
         let (entry, mut encoder) = (constants.len(), Encoder::new(64));
         encoder.set_buffer(constants);
-        let (jumps, frame, addressed, failure) = Default::default();
+        let (jumps, frame, addressed, tested, failure) = Default::default();
         let free_registers = REGISTERS - if has_totals(&self.steps) { MAX_TOTALS } else { 0 };
-        let mut this = Assembler { encoder, length: entry, jumps, frame, free_registers, addressed, failure };
+        let mut this = Assembler { encoder, length: entry, jumps, frame, free_registers, addressed, tested, failure };
         this.emit(Lea_r64_m, &[RSI.into(), at(RDI, 8 * self.slots.len() + BYTES - 1)]);
         this.emit(And_rm64_imm32, &[RSI.into(), Operand::Number(-(BYTES as i32))]);
         this.block(&self.steps);
@@ -96,9 +98,15 @@ impl Assembler {
                     self.emit(EVEX_Vpbroadcastd_zmm_k1z_r32, &[result, ECX.into()]);
                 }
                 Step::Load { result, code, place, only, offsets, is_tail } => {
-                    let [only, offsets] = [only, offsets].map(|it| it.map(|it| self.register(registers, now, it)));
+                    // Neighbouring loads often share their mask.
+                    let is_fresh = only.is_some() && std::mem::replace(&mut self.tested, only) != only;
+                    let fresh = only.filter(|_| is_fresh).map(|it| self.register(registers, now, it));
+                    if let Some(fresh) = fresh {
+                        self.masked(EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, &[K3.into(), fresh, fresh], tail_mask(is_tail), false);
+                    }
+                    let offsets = offsets.map(|it| self.register(registers, now, it));
                     let result = self.define(registers, now, result);
-                    self.load(code, result, place, [only, offsets], is_tail);
+                    self.load(code, result, place, only.is_some(), offsets, is_tail);
                 }
                 Step::Store { code, place, value, is_tail } => {
                     let operands = [self.register(registers, now, value), Operand::Memory(self.address(place))];
@@ -167,15 +175,11 @@ impl Assembler {
         code: Code,
         result: Operand,
         place: Place,
-        [only, offsets]: [Option<Operand>; 2],
+        is_tested: bool, offsets: Option<Operand>,
         is_tail: bool,
     ) {
         let step = if let Place::Memory { step, .. } = place { step } else { 0 };
-        let (mut memory, mut mask) = (self.address(place), tail_mask(is_tail && (step != 0 || only.is_some())));
-        if let Some(only) = only {
-            self.masked(EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, &[K2.into(), only, only], mask, false);
-            mask = K2;
-        }
+        let (mut memory, mut mask) = (self.address(place), if is_tested { K3 } else { tail_mask(is_tail && step != 0) });
         if code == EVEX_Vmovdqu8_zmm_k1z_zmmm512 {
             self.mask_of_bytes(step, is_tail);
             mask = K2;
@@ -250,7 +254,7 @@ impl Assembler {
         }
         self.jump(Jle_rel32_64, 0);
         let head = self.length;
-        self.addressed = None;
+        (self.addressed, self.tested) = (None, None);
         if let Pace::Tail { .. } = pace {
             self.lanes_left();
             self.low_bits(K1);
@@ -272,7 +276,7 @@ impl Assembler {
         }
         self.jump(Jg_rel32_64, head);
         self.jumps.push((head, self.length));
-        self.addressed = None;
+        (self.addressed, self.tested) = (None, None);
     }
 
     /// Sets `r9` to how many positions of the lanes' loop are left. In its tail that is less than 256.

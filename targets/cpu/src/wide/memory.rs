@@ -2,9 +2,9 @@
 
 use iced_x86::Code::*;
 use smallvec::smallvec;
-use tenon_ir::{Access, DType, Error, Expr, Loop, Read, Result, bail, dense_strides, ensure};
+use tenon_ir::{Access, DType, Error, Expr, Function, Loop, Number, Read, Result, Scalar, bail, dense_strides, ensure};
 
-use super::arithmetic::{LESS, NOT_EQUAL};
+use super::arithmetic::NOT_EQUAL;
 use super::lower::{Lowering, Vectors};
 use super::{Amount, LANES, Pace, Place, Slot, Step, Vector};
 
@@ -41,19 +41,15 @@ impl Lowering {
     pub fn read(&mut self, read: &Read) -> Result<Vectors> {
         let (operand, ty) = (read.tensor as usize, self.types[read.tensor as usize].clone());
         let Some(indices) = read.plain_indices() else { bail!("a wide strip looks nothing up") };
-        let mut inside: Option<Vectors> = None;
+        let mut inside = Scalar::from(Number::from(true));
         for (index, extent) in indices.iter().zip(ty.shape.iter()).filter(|(index, extent)| !index.is_within(extent)) {
             ensure!(read.default.is_some(), "a read may be out of range");
-            let [positions, extent] = [index.clone(), extent.greater(&Expr::ZERO)].map(|it| self.value(&it.into()));
-            let (positions, extent, zero) = (positions?, extent?[0], self.splat(0));
-            let earlier = inside.unwrap_or_else(|| smallvec![self.splat(1)]);
-            // Unsigned, so that a negative index is out of range too.
-            let narrowed = |n: usize| {
-                let inputs = [positions[n % positions.len()], extent, earlier[n % earlier.len()], zero];
-                self.blend(EVEX_Vpcmpud_kr_k1_zmm_zmmm512b32_imm8, LESS, inputs)
-            };
-            inside = Some((0..positions.len().max(earlier.len())).map(narrowed).collect());
+            let [zero, index, extent] = [&Expr::ZERO, index, extent].map(|it| Scalar::from(it.clone()));
+            let sides = [Scalar::apply(Function::LessEqual, &[zero, index.clone()])?, Scalar::apply(Function::Less, &[index, extent])?];
+            inside = Scalar::apply(Function::And, &[inside, Scalar::apply(Function::And, &sides)?])?;
         }
+        let is_sure = inside.as_number().is_some_and(Number::is_true);
+        let inside = (!is_sure).then(|| self.value(&inside)).transpose()?;
         let offset = Access::offset(&indices, &dense_strides(&ty.shape));
         let default =
             read.default.as_ref().filter(|it| inside.is_some() && it.as_number().is_none_or(|it| it.to_bits() != 0));

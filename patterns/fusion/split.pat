@@ -1,5 +1,5 @@
-# One workgroup computes each result of a reduction. A long one with few results would leave the GPU idle, so it
-# becomes two: partial results, and their combination.
+# One thread or workgroup computes each result of a reduction. A long one with few results would leave the others idle,
+# so it becomes two: partial results, and their combination.
 
 # The least terms, and the most results, for which that is done.
 param min_split_terms = 32768
