@@ -14,7 +14,7 @@ param min_terms = 65536
 
 rule recompute_in_long_reduction: exact
   v @ (tensor [..] _)
-  if is_reduction(v) and known(trips(v) >= min_terms * count(v))
+  if is_reduction(v) and known(terms(v) >= min_terms) and not is_product(v)
   for x in inputs(v)
   if is_map(x) and size(body(x)) <= max_repeated and not is_costly(x) and not is_lookup(x) and not is_output(x)
   if len([y for y in inputs(x) if not known(min_terms * count(y) <= count(x))]) <= 1

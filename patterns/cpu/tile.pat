@@ -45,7 +45,9 @@ fn product_tiling(root, shared, products, most) = {
     axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)
   ];
   let rows = without(shared, [..batch, ..columns]);
-  let size = if columns is [] or batch != [] then most else even_rows(prod(pick(shape(root), rows)), products[0], most);
+  let extents = pick(shape(root), rows);
+  let is_simple = columns != [] and batch == [] and len([n for n in extents if not is_static(n)]) <= 2;
+  let size = if is_simple then even_rows(prod(extents), products[0], most) else most;
   [..[[axis, 1] for axis in batch], ..tile_sizes_for(root, rows, size), ..[[axis, tile_columns] for axis in columns]]
 }
 
@@ -68,7 +70,9 @@ fn tile_sizes_for(v, axes, budget) = match axes {
         then round_up(budget, lanes)
       else if is_static(n) and is_static(budget) and n > 0 then ceil_div(n, ceil_div(n, budget))
       else budget;
-    let rest = if prod(pick(shape(v), outer)) is 1 then 1 else max(1, budget // max(1, n));
+    # A symbolic budget is divided only for one more axis, which keeps the extents of tiles simple.
+    let moving = len(without(pick(shape(v), outer), [1]));
+    let rest = if moving == 0 or moving > 1 and not is_static(budget) then 1 else max(1, budget // max(1, n));
     [..tile_sizes_for(v, outer, rest), [axis, max(1, size)]]
   },
 }

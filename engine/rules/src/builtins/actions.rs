@@ -78,7 +78,9 @@ fn tile(session: &mut Session, tensor: &Datum, sizes: &Datum) -> Outcome<Value> 
 }
 
 fn distribute(session: &mut Session, tiles: &Datum, threads: &Expr) -> Outcome<Value> {
-    act(session, &[tiles], |graph, it| transform::with_tiles(graph, it[0], |tiles| tiles.threads = threads.clone()))
+    // An estimate of work that is too involved to hold must not stop the program from running.
+    let threads = if threads.overflowed() { tenon_ir::MAX_EXTENT.into() } else { threads.clone() };
+    act(session, &[tiles], |graph, it| transform::with_tiles(graph, it[0], |tiles| tiles.threads = threads))
 }
 
 fn unrolling(unroll: &Datum) -> Outcome<u32> {
