@@ -166,3 +166,17 @@ fn what_cannot_run_is_refused_and_never_runs_on_the_cpu() {
         assert!(Folder::new().tenon("devices").succeeds().starts_with("0: "));
     }
 }
+
+/// A software adapter gets all of these right whatever the shader says. NVIDIA's driver does not.
+#[test]
+fn loose_corners_of_wgsl_give_exact_results() {
+    let x = floats(&[4], &[-1.0, 0.5, -7.0, 3.0]);
+    for value in [
+        "tensor [i < $n] round(%x[i] / (%x[3] / 153))",
+        "tensor [i < $n] rem(i64(%x[i]), 6) + rem(i64(%x[i]), 4)",
+        "tensor [] max [i < $n] %x[i] > 1",
+        "tensor [i < $n] select(%x[i] < 0, f32(0), f32(-inf)) + select(%x[i] < 1, f32(-inf), f32(0)) == -inf",
+    ] {
+        agrees_with_the_cpu("f32[$n]", &format!("%y = {value}"), std::slice::from_ref(&x));
+    }
+}

@@ -9,6 +9,7 @@ mod fuzz;
 mod golden;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod kernels;
 mod language;
 mod library;
 mod minilm;

@@ -1,6 +1,6 @@
 //! Finding and opening an adapter.
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tenon_ir::{Error, Result, bail};
 use wgpu::{DeviceType, Features};
@@ -11,7 +11,17 @@ use crate::wgsl::Abilities;
 
 /// A GPU, or a program that stands in for one.
 #[derive(Debug)]
-pub struct Adapter(wgpu::Adapter);
+pub struct Adapter(wgpu::Adapter, &'static OnceLock<Result<Shared>>);
+
+/// An adapter's device. All models share it, since some drivers hang if threads open and close devices at once.
+#[derive(Debug)]
+struct Shared {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    /// Whoever holds this may use the device, and owns any failure.
+    turn: Mutex<()>,
+    failure: Arc<Mutex<Option<String>>>,
+}
 
 /// The limits that kernels are kept within. A pipeline may set them below the adapter's.
 #[derive(Debug, Clone, Copy)]
@@ -43,9 +53,8 @@ pub struct Gpu {
     pub(crate) limits: Limits,
     pub(crate) abilities: Abilities,
     pub(crate) pool: Arc<Pool>,
-    /// Runs take turns, as they would on the device anyway.
     state: Mutex<State>,
-    failure: Arc<Mutex<Option<String>>>,
+    shared: &'static Shared,
 }
 
 #[derive(Default)]
@@ -58,12 +67,15 @@ pub(crate) struct State {
 
 /// Every adapter, the likeliest to be fast first.
 pub fn adapters() -> Vec<Adapter> {
-    // Loading the drivers is slow, so all models share that.
-    static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
-        let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
-        wgpu::Instance::new(wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..defaults })
-    });
-    let mut adapters = pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::all()));
+    static ALL: LazyLock<Vec<(wgpu::Adapter, OnceLock<Result<Shared>>)>> =
+        LazyLock::new(|| enumerate().into_iter().map(|adapter| (adapter, OnceLock::new())).collect());
+    ALL.iter().map(|(adapter, shared)| Adapter(adapter.clone(), shared)).collect()
+}
+
+fn enumerate() -> Vec<wgpu::Adapter> {
+    let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..defaults });
+    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     let order = [
         DeviceType::DiscreteGpu,
         DeviceType::IntegratedGpu,
@@ -72,7 +84,7 @@ pub fn adapters() -> Vec<Adapter> {
         DeviceType::Cpu,
     ];
     adapters.sort_by_key(|adapter| order.iter().position(|kind| *kind == adapter.get_info().device_type));
-    adapters.into_iter().map(Adapter).collect()
+    adapters
 }
 
 impl Adapter {
@@ -111,10 +123,24 @@ impl Adapter {
             binding_bytes: own.binding_bytes.min(wanted.binding_bytes).max(256),
             workgroup_memory: own.workgroup_memory.min(wanted.workgroup_memory),
         };
-        let features = self.0.features()
-            & (Features::SHADER_INT64 | Features::SHADER_F64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY);
+        let shared = self.1.get_or_init(|| self.open_device()).as_ref().map_err(Clone::clone)?;
+        let (device, queue, features) = (shared.device.clone(), shared.queue.clone(), shared.device.features());
+        let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
+        let abilities = Abilities {
+            part_bytes: 1 << limits.binding_bytes.ilog2(),
+            workgroup_memory: limits.workgroup_memory,
+            subgroup: has_subgroups.then_some(info.subgroup_min_size as usize),
+            has_i64: features.contains(Features::SHADER_INT64),
+            has_f64: features.contains(Features::SHADER_F64),
+            is_software: self.is_software(),
+        };
+        Ok(Gpu { device, queue, limits, abilities, pool: Arc::default(), state: Mutex::default(), shared })
+    }
+
+    fn open_device(&self) -> Result<Shared> {
+        let wanted = Features::SHADER_INT64 | Features::SHADER_F64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
         let descriptor = wgpu::DeviceDescriptor {
-            required_features: features,
+            required_features: self.0.features() & wanted,
             required_limits: self.0.limits(),
             ..Default::default()
         };
@@ -124,16 +150,7 @@ impl Adapter {
         let failure: Arc<Mutex<Option<String>>> = Arc::default();
         let noted = failure.clone();
         device.on_uncaptured_error(Arc::new(move |error| _ = lock(&noted).get_or_insert_with(|| error.to_string())));
-        let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
-        let abilities = Abilities {
-            part_bytes: 1 << limits.binding_bytes.ilog2(),
-            workgroup_memory: limits.workgroup_memory,
-            subgroup: has_subgroups.then_some(info.subgroup_min_size as usize),
-            has_i64: features.contains(Features::SHADER_INT64),
-            has_f64: features.contains(Features::SHADER_F64),
-            cuts_loops: self.is_software(),
-        };
-        Ok(Gpu { device, queue, limits, abilities, pool: Arc::default(), state: Mutex::default(), failure })
+        Ok(Shared { device, queue, turn: Mutex::default(), failure })
     }
 
     fn is_software(&self) -> bool {
@@ -173,13 +190,18 @@ impl Gpu {
         Ok(())
     }
 
+    /// Runs take turns, as they would on the device anyway.
+    pub(crate) fn turn(&self) -> MutexGuard<'static, ()> {
+        lock(&self.shared.turn)
+    }
+
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
     /// Fails if wgpu has reported an error since this was last called.
     pub(crate) fn check(&self) -> Result<()> {
-        lock(&self.failure).take().map_or(Ok(()), |message| Err(failure(message)))
+        lock(&self.shared.failure).take().map_or(Ok(()), |message| Err(failure(message)))
     }
 }
 

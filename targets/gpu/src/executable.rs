@@ -58,6 +58,7 @@ impl Executable {
         }
         cpu.run_globals(&mut lowering, done_with)?;
 
+        let _turn = gpu.turn();
         let (mut state, mut stored, mut staged) = (gpu.state(), vec![None; provenances.len()], 0);
         state.weights.retain(|_, data| data.strong_count() > 0);
         for place in routines.iter().flat_map(Routine::places) {
@@ -254,7 +255,7 @@ pub fn shaders(program: &Program) -> Result<Vec<String>> {
         subgroup: Some(32),
         has_i64: true,
         has_f64: true,
-        cuts_loops: false,
+        is_software: false,
     };
     // The room for temporaries depends on the extents, so these stand in for them.
     let (mut bindings, mut shaders) = (Bindings::default(), Vec::new());

@@ -23,11 +23,13 @@ pub struct Recording<'a> {
     pub plans: Vec<Arc<Plan>>,
     status: Option<Lease>,
     timer: Option<(wgpu::QuerySet, Vec<String>)>,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl<'a> Recording<'a> {
     pub fn new(gpu: &'a Gpu) -> Recording<'a> {
         Recording {
+            _turn: gpu.turn(),
             gpu,
             state: gpu.state(),
             pass: None,

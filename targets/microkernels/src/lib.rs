@@ -87,27 +87,10 @@ impl Isa {
     /// Measures how many f32 operations one core can do in a second, as the best of some products that stay in cache.
     pub fn peak_operations(&self) -> f64 {
         let (steps, ones, mut out) = (20_000, vec![1.0_f32; self.columns], vec![0.0_f32; tile::ROWS * self.columns]);
-        let row_loop = |count| RowLoop { count, strides: [4, 4 * self.columns as isize, 0, 0] };
-        let product = Product {
-            terms: Terms::F32,
-            left: ones.as_ptr(),
-            right: ones.as_ptr().cast(),
-            out: out.as_mut_ptr(),
-            addends: [std::ptr::null(); MAX_ADDENDS],
-            rows: [1, 1, 1, tile::ROWS].map(row_loop),
-            columns: self.columns,
-            readable: self.columns,
-            segments: &Segment { left: 0, right: 0 },
-            segment_count: 1,
-            steps,
-            step: Segment::default(),
-            depth: steps,
-            low: f32::NEG_INFINITY,
-            high: f32::INFINITY,
-        };
+        let product = Product::repeating(&ones, out.as_mut_ptr(), [tile::ROWS, self.columns, steps]);
         let speed = |_| {
             let start = std::time::Instant::now();
-            // SAFETY: every step reads the same row of each factor, and a tile has more columns than rows.
+            // SAFETY: there is a one for each column, and room for the result.
             unsafe { (self.matrix)(&product) };
             (2 * steps * tile::ROWS * self.columns) as f64 / start.elapsed().as_secs_f64()
         };

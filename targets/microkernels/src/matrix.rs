@@ -73,6 +73,29 @@ pub struct RowLoop {
     pub strides: Offsets,
 }
 
+impl Product {
+    /// A dense product of f32 in which every row's factor is the first of some numbers, and every step's are all of them.
+    pub(crate) fn repeating(numbers: &[f32], out: *mut f32, [rows, columns, steps]: [usize; 3]) -> Product {
+        Product {
+            terms: Terms::F32,
+            left: numbers.as_ptr(),
+            right: numbers.as_ptr().cast(),
+            out,
+            addends: [std::ptr::null(); MAX_ADDENDS],
+            rows: [1, 1, 1, rows].map(|count| RowLoop { count, strides: [0, 4 * columns as isize, 0, 0] }),
+            columns,
+            readable: columns,
+            segments: &Segment { left: 0, right: 0 },
+            segment_count: 1,
+            steps,
+            step: Segment::default(),
+            depth: steps,
+            low: f32::NEG_INFINITY,
+            high: f32::INFINITY,
+        }
+    }
+}
+
 /// # Safety
 /// See [`Product`].
 pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(simd: S, product: &Product) {

@@ -27,53 +27,98 @@ fn strips_are_within_three_units_in_the_last_place() {
     }
 }
 
+/// Small integers in the stored form of one factor. They make every sum exact, in any order.
+fn stored(terms: Terms, is_left: bool, numbers: &[i8]) -> Vec<u8> {
+    let bytes = |&number: &i8| match (terms, is_left) {
+        (Terms::ByteQuads, _) => vec![number as u8],
+        (Terms::WidenedF16, false) => half::f16::from(number).to_le_bytes().into(),
+        (Terms::Bf16Pairs, _) | (Terms::WidenedBf16, false) => half::bf16::from(number).to_le_bytes().into(),
+        _ => f32::from(number).to_le_bytes().into(),
+    };
+    numbers.iter().flat_map(bytes).collect()
+}
+
 #[test]
-fn products_of_every_small_size_match_a_plain_loop() {
+fn products_of_every_kind_and_small_size_match_a_plain_loop() {
+    let kinds = [(Terms::F32, 1), (Terms::WidenedBf16, 1), (Terms::WidenedF16, 1), (Terms::Bf16Pairs, 2), (Terms::ByteQuads, 4)];
     let mut rng = fastrand::Rng::with_seed(2);
     for isa in Isa::available() {
-        for _ in 0..400 {
-            let (outer, inner, columns) = (rng.usize(0..4), rng.usize(1..9), rng.usize(1..150));
+        for (number, &(terms, group)) in kinds.iter().cycle().take(500).enumerate() {
+            let (outer, inner, columns) = (if number < 10 { 70 } else { rng.usize(0..4) }, rng.usize(1..9), rng.usize(1..150));
             let (runs, steps, padding, gap) =
                 (rng.usize(0..20), rng.usize(0..9), rng.usize(0..2) * 16, rng.usize(0..2));
-            let (rows, depth, width) = (outer * inner, runs * (steps + gap), columns + padding);
-            // Small integers make every sum exact, in any order and with or without fused multiplication.
-            let mut numbers = |count: usize| (0..count).map(|_| rng.i8(-4..5).into()).collect::<Vec<f32>>();
-            let (left, right, bias) = (numbers(rows * depth), numbers(depth * width), numbers(columns));
-            let start = |run: usize| (run * (steps + gap)) as isize;
-            let segments: Vec<_> =
-                (0..runs).map(|run| Segment { left: start(run), right: start(run) * width as isize }).collect();
-            let mut out = vec![f32::NAN; rows * (columns + 1)];
+            let (rows, depth, width, is_integer) = (outer * inner, runs * (steps + gap), columns + padding, group == 4);
+            let mut numbers = |count| Vec::from_iter((0..count).map(|_| if is_integer { rng.i8(..) } else { rng.i8(-4..5) }));
+            let (left, right, bias) = (numbers(rows * depth * group), numbers(depth * width * group), numbers(columns));
+            let word = |number: i32| if is_integer { f32::from_bits(number as u32) } else { number as f32 };
+            let addend = Vec::from_iter(bias.iter().map(|&it| word(it.into())));
+            let (factors, step) = ([stored(terms, true, &left), stored(terms, false, &right)], width * terms.column_bytes());
+            let segment = |steps: usize| Segment { left: 4 * steps as isize, right: (steps * step) as isize };
+            let segments = Vec::from_iter((0..runs).map(|run| segment(run * (steps + gap))));
+            let mut out = vec![f32::MAX; rows * (columns + 1)];
             let row_loop = |count, by: usize| RowLoop {
                 count,
-                strides: [by * depth, by * (columns + 1), 0, 0].map(|it| it as isize),
+                strides: [by * depth, by * (columns + 1), 0, 0].map(|it| 4 * it as isize),
             };
+            let limit = if is_integer { f32::INFINITY } else { 30.0 };
             let product = Product {
-                left: left.as_ptr(),
-                right: right.as_ptr(),
+                terms,
+                left: factors[0].as_ptr().cast(),
+                right: factors[1].as_ptr(),
                 out: out.as_mut_ptr(),
-                addends: [bias.as_ptr(), std::ptr::null()],
+                addends: [addend.as_ptr(), std::ptr::null()],
                 rows: [row_loop(1, 0), row_loop(1, 0), row_loop(outer, inner), row_loop(inner, 1)],
                 columns,
                 readable: width,
                 segments: segments.as_ptr(),
                 segment_count: runs,
                 steps,
-                step: Segment { left: 1, right: width as isize },
+                step: segment(1),
                 depth: rng.usize(1..200),
-                low: -20.0,
-                high: 30.0,
+                low: -limit,
+                high: limit,
             };
             // SAFETY: the product describes the arrays above.
             unsafe { (isa.matrix)(&product) };
-            for (row, found) in out.chunks(columns + 1).enumerate() {
-                let taken = || (0..depth).filter(|k| k % (steps + gap) < steps);
-                let sum =
-                    |column: usize| taken().map(|k| left[row * depth + k] * right[k * width + column]).sum::<f32>();
-                let expected: Vec<f32> =
-                    (0..columns).map(|column| (sum(column) + bias[column]).clamp(-20.0, 30.0)).collect();
-                assert_eq!(found[..columns], expected, "{} {product:?}", isa.name);
-                assert!(found[columns].is_nan(), "{} wrote past a row: {product:?}", isa.name);
+            for (position, found) in out.iter().enumerate() {
+                let (row, column) = (position / (columns + 1), position % (columns + 1));
+                let term = |k: usize| {
+                    let (a, b) = (left[row * depth * group + k], right[(k / group * width + column) * group + k % group]);
+                    if is_integer { i32::from(a as u8) * i32::from(b) } else { (a * b).into() }
+                };
+                let sum = || (0..depth * group).filter(|k| k / group % (steps + gap) < steps).map(term).sum::<i32>();
+                let clamped = |bias: &i8| word((sum() + i32::from(*bias)).clamp(-limit as i32, limit as i32));
+                let expected = bias.get(column).map_or(f32::MAX, clamped);
+                assert_eq!(found.to_bits(), expected.to_bits(), "{} at {row}, {column}: {product:?}", isa.name);
             }
         }
+    }
+}
+
+#[test]
+fn every_f16_is_widened_exactly() {
+    let (halves, mut out) = (Vec::from_iter(0..=u16::MAX), vec![0.0_f32; 1 << 16]);
+    for isa in Isa::available() {
+        let (right, out_address) = (halves.as_ptr().cast(), out.as_mut_ptr());
+        let product = Product { terms: Terms::WidenedF16, right, ..Product::repeating(&[1.0], out_address, [1, 1 << 16, 1]) };
+        // SAFETY: it has one row, one step, and a column for each of the halves.
+        unsafe { (isa.matrix)(&product) };
+        for (found, expected) in out.iter().zip(halves.iter().map(|&bits| half::f16::from_bits(bits).to_f32())) {
+            assert!(*found == expected || found.is_nan() && expected.is_nan(), "{}: {expected:e}", isa.name);
+        }
+    }
+}
+
+#[test]
+fn transpositions_of_every_small_size_touch_only_their_elements() {
+    for (isa, size) in Isa::available().into_iter().flat_map(|isa| (0..36 * 36).map(move |size| (isa, size))) {
+        let (rows, columns) = (size / 36, size % 36);
+        let (source, mut out) = (Vec::from_iter((0..rows * columns).map(|n| n as f32)), vec![-1.0; rows * (columns + 1)]);
+        let (source_stride, destination_stride) = (rows as isize, columns as isize + 1);
+        let job = Transposition { source: source.as_ptr(), destination: out.as_mut_ptr(), source_stride, destination_stride, rows, columns };
+        // SAFETY: it describes the arrays above.
+        unsafe { (isa.transpose)(&job) };
+        let row = |row: usize| (0..columns).map(move |column| (column * rows + row) as f32).chain([-1.0]);
+        assert_eq!(out, Vec::from_iter((0..rows).flat_map(row)), "{} {rows}x{columns}", isa.name);
     }
 }

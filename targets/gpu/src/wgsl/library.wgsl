@@ -1,16 +1,30 @@
 // What generated code calls for the arithmetic that WGSL lacks, or defines too loosely. FLOAT and INTEGER stand for
-// each such type, and WORDS for how many a FLOAT takes, which decides how long its series are.
+// each such type, and WORDS for how many a FLOAT takes, which decides how long its series are. UNSIGNED is as wide as
+// the INTEGER.
 
 fn floor_quotient(a: i32, b: i32) -> i32 {
-  let quotient = a / b;
+  let quotient = quotient_i32(a, b);
   return select(quotient - i32((quotient * b != a) & ((a < 0) != (b < 0))), 0, b == 0);
 }
 
-// A call keeps a constant divisor of zero from being refused when the shader is built.
-fn quotient_INTEGER(a: INTEGER, b: INTEGER) -> INTEGER { return a / b; }
+// Vulkan leaves a negative remainder undefined, and a driver may find one in `a - a / b * b`. So only magnitudes are
+// divided. A call also keeps a constant divisor of zero from being refused when the shader is built.
+fn quotient_INTEGER(a: INTEGER, b: INTEGER) -> INTEGER {
+  let size = bitcast<INTEGER>(bitcast<UNSIGNED>(abs(a)) / bitcast<UNSIGNED>(abs(b)));
+  return select(size, INTEGER(0) - size, (a < 0) != (b < 0));
+}
 
-fn f32_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn f64_of_bits(bits: u64) -> f64 { return bitcast<f64>(bits); }
+// A GPU's quotient may be over two units off, which is enough to round a quantised value the wrong way.
+fn div_f32(a: f32, b: f32) -> f32 {
+  let rough = a / b;
+  let rest = fma(-rough, b, a);
+  let better = rough + rest / b;
+  return select(better, rough, is_nan_f32(better) | (rest == 0));
+}
+
+// A driver may fold a constant infinity or NaN as if there were none. It cannot know that the launch's number is even.
+fn f32_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits | (u32(given[0].x) & 1u)); }
+fn f64_of_bits(bits: u64) -> f64 { return bitcast<f64>(bits | u64(u32(given[0].x) & 1u)); }
 fn infinity_FLOAT() -> FLOAT { return FLOAT(f32_of_bits(0x7f800000u)); }
 fn nan_FLOAT() -> FLOAT { return FLOAT(f32_of_bits(0x7fc00000u)); }
 

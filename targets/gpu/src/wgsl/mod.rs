@@ -57,8 +57,8 @@ pub struct Abilities {
     pub subgroup: Option<usize>,
     pub has_i64: bool,
     pub has_f64: bool,
-    /// Whether it silently ends a thread's loops after some number of trips, as Mesa's software driver does.
-    pub cuts_loops: bool,
+    /// Such a driver divides exactly, but may not fuse `fma`. Mesa's silently ends a thread's loops after some trips.
+    pub is_software: bool,
 }
 
 /// A shader, and what the host must do for it.
@@ -292,7 +292,7 @@ impl Writer<'_> {
     ) -> Result<()> {
         let counter = self.text.variable(start);
         self.nested(&format!("for (; {counter} < {end}; {counter} += {step})"), |this| body(this, &counter))?;
-        if self.abilities.cuts_loops {
+        if self.abilities.is_software {
             self.check(&format!("{counter} >= {end}"), "this adapter's driver has cut a long loop short");
         }
         Ok(())

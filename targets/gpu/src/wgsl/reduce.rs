@@ -41,9 +41,14 @@ impl Writer<'_> {
         let block = outer.as_ref().filter(|_| is_box);
         let step = outer.as_ref().map_or(1, |block| block.spread.step);
         let run = |this: &mut Self, points: &[Point], staged: bool| {
-            let dtype =
-                if scalar.dtype().is_float() && scalar.dtype().size() < 4 { DType::F32 } else { scalar.dtype() };
-            let identity = literal(reduce.combiner.identity(dtype).expect("a combiner has an identity"));
+            let dtype = match scalar.dtype() {
+                // Some drivers lose truth values in workgroup memory.
+                DType::Bool => DType::U32,
+                narrow if narrow.is_float() && narrow.size() < 4 => DType::F32,
+                other => other,
+            };
+            let identity = reduce.combiner.identity(dtype);
+            let identity = literal(identity.expect("a combiner has an identity"));
             let names = points.iter().map(|_| this.text.variable(&identity)).collect();
             let totals = Totals { combiner: reduce.combiner, term, dtype, identity, names };
             match block {

@@ -1,0 +1,116 @@
+//! The CPU's special paths, on seeded sizes that are seldom round, against the reference.
+
+use fastrand::Rng;
+use tenon::ir::{Bindings, Number};
+use tenon::{DType, Model, Options, Precision, Source, Target, Tensor, Type, samples};
+
+use crate::support::Folder;
+
+/// Floats from -1 to 1, and integers of any value.
+fn noise(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
+    let ty = Type::new(dtype, shape.iter().map(|&extent| extent.into()));
+    let floats = samples::generate(&rng.u64(..).to_string(), &ty, &Bindings::default()).unwrap();
+    let integers = (0..floats.count()).map(|_| Number::from_bits(dtype, rng.u8(..).into()));
+    if dtype.is_float() { floats } else { Tensor::from_numbers(dtype, shape.into(), integers).unwrap() }
+}
+
+/// Runs `value` of the input `%x` and the weights `%w0`, `%w1` and so on, on every instruction set. With AVX-512, the
+/// optimised program must contain the `sign` of the path that is under test.
+fn check(options: &Options, value: &str, x: &Tensor, weights: &[Tensor], sign: &str, tolerance: f64) {
+    let named = Vec::from_iter(weights.iter().enumerate().map(|(n, it)| (format!("w{n}"), it.clone())));
+    let declare = |(name, it): &(String, Tensor)| format!("%{name} = weight({}, {:?}, \"{name}\")\n", it.dtype(), it.shape());
+    let declared: String = named.iter().map(declare).collect();
+    let text = format!("tenon 1\ninput \"x\" %x: {}\n{declared}%y = {value}\noutput \"y\" %y", x.ty());
+    let source = || {
+        let Source::Text(text, _) = Source::text(&text) else { unreachable!() };
+        Source::Text(text, named.clone())
+    };
+    let run = |options: &Options| Model::new(source(), options).and_then(|model| model.run(&[x])).expect(&text);
+    let expected = run(&Options { target: Some(Target::Reference), ..Options::default() });
+    for name in tenon::instruction_sets() {
+        let options = Options { instruction_set: Some(name.into()), ..options.clone() };
+        assert_eq!(samples::difference(&run(&options), &expected, tolerance), None, "on {name}:\n{text}");
+        let compiler = tenon::Compiler::new(&options).unwrap();
+        let mut program = compiler.import(&source()).unwrap();
+        compiler.optimize(&mut program, Default::default()).unwrap();
+        assert!(name != "avx512" || tenon::ir::print(&program).text.contains(sign), "no `{sign}` for:\n{text}");
+    }
+}
+
+fn for_seeds(count: u64, test: impl Fn(&mut Rng)) {
+    (0..count).for_each(|seed| test(&mut Rng::with_seed(seed)));
+}
+
+#[test]
+fn products_and_convolutions_of_bytes_are_exact() {
+    for_seeds(12, |rng| {
+        let [a, b] = [(); 2].map(|()| if rng.bool() { DType::U8 } else { DType::I8 });
+        let (rows, depth, columns) = (rng.usize(2..20), rng.usize(2..40), rng.usize(2..90));
+        let weights = [noise(rng, b, &[depth, columns]), noise(rng, a, &[]), noise(rng, b, &[columns])];
+        let (x, options) = (noise(rng, a, &[rows, depth]), Options::default());
+        check(&options, "onnx.MatMulInteger(%x, %w0, %w1, %w2)", &x, &weights, "matrix", 0.0);
+        let weights = [noise(rng, b, &[columns, depth, 3, 2]), noise(rng, a, &[]), noise(rng, b, &[columns])];
+        let value = "onnx.ConvInteger(%x, %w0, %w1, %w2; pads = [1, 0, 2, 1], strides = [2, 1])";
+        check(&options, value, &noise(rng, a, &[2, depth, 5, 4]), &weights, "matrix", 0.0);
+    });
+}
+
+#[test]
+fn winograd_agrees_whether_or_not_its_tiles_fit() {
+    let folder = Folder::new();
+    let options = folder.with_pipeline("extends = \"cpu\"\nparams.winograd = { min_channels = 2, min_pixels = [40, 1] }");
+    for_seeds(14, |rng| {
+        let (channels, filters, pad) = (rng.usize(4..20), rng.usize(4..70), rng.usize(0..2));
+        let [height, width] = [(); 2].map(|()| [4, 5, 8, 10][rng.usize(..4)]);
+        let (images, weights) = (rng.usize(1..3), [noise(rng, DType::F32, &[filters, channels, 3, 3]), noise(rng, DType::F32, &[filters])]);
+        let value = format!("relu(onnx.Conv(%x, %w0, %w1; pads = {:?}))", [pad; 4]);
+        check(&options, &value, &noise(rng, DType::F32, &[images, channels, height, width]), &weights, "select(", 1e-4);
+    });
+}
+
+#[test]
+fn a_weight_is_narrowed_only_if_every_element_is_exact() {
+    let rng = &mut Rng::with_seed(0);
+    let (x, narrow) = (noise(rng, DType::F32, &[7, 200]), noise(rng, DType::BF16, &[200, 170]));
+    let widened = |last: f64| {
+        let numbers = narrow.numbers().skip(1).chain([Number::float(DType::F32, last)]);
+        [Tensor::from_numbers(DType::F32, vec![200, 170], numbers).unwrap()]
+    };
+    check(&Options::default(), "matmul(%x, %w0)", &x, &widened(1024.0), "bf16(", 1e-5);
+    check(&Options::default(), "matmul(%x, %w0)", &x, &widened(1025.0), "matrix", 1e-5);
+}
+
+#[test]
+fn narrow_floats_are_multiplied_by_the_microkernel() {
+    for_seeds(6, |rng| {
+        let (rows, depth, columns) = (rng.usize(2..20), 2 * rng.usize(4..30), rng.usize(2..90));
+        for (dtype, precision) in [(DType::F16, Precision::F32), (DType::BF16, Precision::F32), (DType::F32, Precision::Bf16)] {
+            let (x, w) = (noise(rng, dtype, &[rows, depth]), noise(rng, dtype, &[depth, columns]));
+            check(&Options { precision, ..Options::default() }, "matmul(%x, %w0)", &x, &[w], "matrix", 2e-2);
+        }
+    });
+}
+
+#[test]
+fn wide_strips_take_every_kind_of_read_and_tail() {
+    for_seeds(10, |rng| {
+        let (rows, columns, options) = (rng.usize(2..7), rng.usize(8..150), Options::default());
+        for dtype in [DType::U8, DType::I8, DType::F32, DType::F16, DType::BF16, DType::I16] {
+            let (nest, x) = (format!("tensor [i < {rows}, j < {columns}]"), noise(rng, dtype, &[rows, columns]));
+            check(&options, &format!("{nest} f32(%x[i - 1, j + 3] ?? 2) + f32(%x[i, 0]) * f32(j - i)"), &x, &[], "wide", 1e-6);
+            check(&options, &format!("{nest} max [a < 60] (%x[a, j] ?? 0)"), &x, &[], "wide", 0.0);
+            check(&options, &format!("tensor [i < {rows}] min [j < {columns}] %x[i, j]"), &x, &[], "wide", 0.0);
+        }
+        for dtype in [DType::U8, DType::F32] {
+            let value = format!("tensor [i < {rows}, j < {columns}] f32(%x[i, 3 * j + 2]) - f32(%x[i, 3 * ({columns} - 1)])");
+            check(&options, &value, &noise(rng, dtype, &[rows, 3 * columns]), &[], "wide", 0.0);
+        }
+    });
+}
+
+#[test]
+fn a_wide_strip_may_need_more_than_its_registers() {
+    let terms = Vec::from_iter((0..40).map(|n| format!("%x[{n}, j]")));
+    let value = format!("tensor [j < 100] ({}) * max({})", terms.join(" + "), terms.join(" - ") + ", 0");
+    check(&Options::default(), &value, &noise(&mut Rng::with_seed(0), DType::F32, &[40, 100]), &[], "wide", 1e-5);
+}
