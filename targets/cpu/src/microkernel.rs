@@ -11,7 +11,8 @@ use crate::wide::{Settings, Wide};
 /// Says whether the microkernel of this name and these settings can run an op.
 pub fn check_microkernel(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<()> {
     match Call::new(name, settings, op, operands)? {
-        Call::Wide(settings) => Wide::new(op, &settings, operands, &dense_strides(&op.ty().shape)).map(drop),
+        // The tail alone shows whether it can be done.
+        Call::Wide(settings) => Wide::new(op, &Settings { vectors: 0, ..settings }, operands, &dense_strides(&op.ty().shape)).map(drop),
         _ => Ok(()),
     }
 }

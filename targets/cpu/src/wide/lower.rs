@@ -202,7 +202,7 @@ impl Lowering {
         for count in [most, extent.map_or(0, |it| it / LANES % most.max(1))].into_iter().filter(|&count| count > 0) {
             self.repeat(along, Pace::Vectors { count, is_first: std::mem::take(&mut is_first) }, body)?;
         }
-        if extent.is_some_and(|it| it % LANES == 0) {
+        if !is_first && extent.is_some_and(|it| it % LANES == 0) {
             Ok(())
         } else {
             self.repeat(along, Pace::Tail { is_first }, body)
@@ -225,7 +225,7 @@ impl Lowering {
         let (last, others) = loops.split_last().expect("a reduction has a loop");
         let is_free = self.lanes().is_none() && !has_reduction(body) && last.extent.range().high >= 8;
         let totals = if is_free {
-            let count = (last.extent.range().high / LANES as i128).clamp(1, self.vectors as i128) as usize;
+            let count = (last.extent.range().high / LANES as i128).min(self.vectors as i128).max(1) as usize;
             let totals = self.looped(count, identity, &mut |this, totals| {
                 this.nest(others, &mut |this| this.in_lanes(last, &mut |this| this.accumulate(reduce, totals, true)))
             })?;

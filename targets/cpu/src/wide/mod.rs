@@ -26,6 +26,7 @@ const MAX_TOTALS: usize = 16;
 pub struct Settings {
     /// Whether the lanes hold terms of the reductions, and not elements of the result.
     pub along_reductions: bool,
+    /// How many go in one trip. With none, every trip is masked.
     pub vectors: usize,
     /// Axes whose positions are all computed together, so that they share what they can.
     pub unrolled: Vec<usize>,
