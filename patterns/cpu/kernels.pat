@@ -73,11 +73,12 @@ rule call_wide: real in tiles
   let vectors = if choices != [] then 1 else if size(body(v)) > max_unrolled or is_costly(v) then unroll // 2 else unroll
   => microkernel(v, if reduces_along_rows(v) then "wide_reductions" else "wide", [max(1, vectors), ..choices])
 
-# Splits a body around exp, log, erf or tanh, which then runs over a whole strip in one call.
+# Splits a body around a costly function, which then runs over a whole strip in one call.
 rule call_strip: real in tiles
   v @ (tensor [..i] whole)
   if not is_scheduled(v) and is_map(v)
-  for call @ (exp(argument) | log(argument) | erf(argument) | tanh(argument)) in parts(whole)
+  for call @ (exp(argument) | log(argument) | erf(argument) | tanh(argument) | sin(argument) | cos(argument))
+    in parts(whole)
   let strip = microkernel(tensor [..i] call, "strip", []) ?? {
     let stored = tensor [..i] argument;
     microkernel(tensor [..i] rewrite(call, e -> if e is argument then stored[..i] else none), "strip", [])

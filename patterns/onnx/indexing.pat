@@ -9,8 +9,8 @@ op onnx.Pad(x, pads, value?, axes?; mode = "constant") since 11 = {
   if mode == "constant" and (value == none or not contents(value) is none) then
     pad(x; before, after, value = (elements(value) ?? [0])[0])
   else tensor [..i < [before[a] + n + after[a] for [a, n] in enumerate(shape(x))]]
-    if mode == "constant" then x[..shifted(i, before)] ?? value[..repeat(0, rank(value))]
-    else x[..[repeated(i[a], n, before[a], after[a], mode) for [a, n] in enumerate(shape(x))]]
+    x[..shifted(i, before)] ?? (if mode == "constant" then value[..repeat(0, rank(value))]
+    else x[..[repeated(i[a], n, before[a], after[a], mode) for [a, n] in enumerate(shape(x))]])
 }
 op onnx.Pad(x; pads, mode = "constant", value = 0.0) since 2 =
   onnx.Pad(x, as_operand(pads), literal(dtype(x), [], [value]); mode)

@@ -13,6 +13,17 @@ rule scale_by_one: exact
 rule square: exact
   y @ pow(x, 2) if shape(x) == shape(y) => x * x
 
+rule cube: real
+  y @ pow(x, 3) if shape(x) == shape(y) => x * x * x
+
+# Vectors have these two functions. The error grows with the logarithm of the result, to at most 5e-6.
+rule fractional_power: real
+  y @ pow(x, exponent)
+  if dtype(x) == f32 and shape(x) == shape(y)
+  let [c] = contents(exponent)
+  if floor(c) != c and abs(c) < 1e6
+  => if c == 0.5 then sqrt(x) else exp(log(x) * c)
+
 # The bounds keep the reciprocal a normal number.
 rule divide_by_constant: real
   y @ (x / divisor)

@@ -86,7 +86,7 @@ impl Strip {
             Node::Apply(function, arguments) if let Some(unary) = Unary::named(function.name()) => {
                 (unary, &arguments[0])
             }
-            _ => bail!("a strip is exp, log, erf or tanh"),
+            _ => bail!("a strip is exp, log, erf, tanh, sin or cos"),
         };
         ensure!(argument.dtype() == DType::F32, "a strip is of f32");
         let source = Walk::new(read(argument)?, operands, &op.loops)?;

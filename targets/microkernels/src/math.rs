@@ -14,6 +14,10 @@ pub enum Unary {
     Tanh,
     /// The natural logarithm.
     Log,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
 }
 
 /// (exp(r) - 1 - r) / r², for |r| up to 0.35.
@@ -30,6 +34,12 @@ const TANH_NEAR: [f32; 5] = [-0.3333328, 0.13331354, -0.05373094, 0.020606706, -
 const POWER_OF_TWO: [f32; 6] = [1.0000001, 0.69314694, 0.24022122, 0.055507425, 0.009675469, 0.001326698];
 /// (2 atanh(s) / s - 2) / s² as a series in s², for |s| up to 0.172.
 const ATANH: [f32; 4] = [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
+/// (sin(r) / r - 1) / r² as a polynomial in r², for |r| up to π/2.
+const SINE: [f32; 5] = [-0.16666667, 0.008333331, -0.00019840889, 2.7526394e-06, -2.3905493e-08];
+
+/// π in parts, all but the last so short that their products with half turns up to the greatest angle are exact.
+const PI_PARTS: [u32; 5] = [0x4049_0000, 0x3a7d_a000, 0x3422_2000, 0x2cb4_6000, 0x250d_3132];
+const MAX_ANGLE: f32 = 12_000.0;
 
 /// ln 2 in two parts, the first short enough that its products with exponents are exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -70,11 +80,20 @@ pub trait Lanes: Copy {
 impl Unary {
     /// The function that has this name in rules.
     pub fn named(name: &str) -> Option<Unary> {
-        let all = [("exp", Unary::Exp), ("erf", Unary::Erf), ("tanh", Unary::Tanh), ("log", Unary::Log)];
+        let all = [("exp", Unary::Exp), ("erf", Unary::Erf), ("tanh", Unary::Tanh), ("log", Unary::Log), ("sin", Unary::Sin), ("cos", Unary::Cos)];
         all.into_iter().find(|(known, _)| *known == name).map(|(_, function)| function)
     }
 
-    /// Applies it.
+    /// If its formula holds only up to some magnitude: that, and a function for the numbers beyond.
+    pub fn limit(self) -> Option<(f32, fn(f32) -> f32)> {
+        match self {
+            Unary::Sin => Some((MAX_ANGLE, libm::sinf)),
+            Unary::Cos => Some((MAX_ANGLE, libm::cosf)),
+            _ => None,
+        }
+    }
+
+    /// Applies its formula.
     #[inline(always)]
     pub fn of<L: Lanes>(self, x: L) -> L {
         match self {
@@ -82,6 +101,8 @@ impl Unary {
             Unary::Erf => erf(x),
             Unary::Tanh => tanh(x),
             Unary::Log => log(x),
+            Unary::Sin => x.abs().if_less(x.splat(1e-20), x, sine(x, 0.0)),
+            Unary::Cos => sine(x, 0.5),
         }
     }
 }
@@ -148,4 +169,17 @@ fn log<L: Lanes>(x: L) -> L {
     let finite = n.mul_add(x.splat(LN_2_HIGH), n.mul_add(x.splat(LN_2_LOW), near));
     let below = x.if_less(x.splat(0.0), x.splat(f32::NAN), x.splat(f32::NEG_INFINITY));
     x.if_less(x.splat(f32::INFINITY), x.splat(0.0).if_less(x, finite, below), x)
+}
+
+/// The sine of x plus some half turns.
+#[inline(always)]
+fn sine<L: Lanes>(x: L, ahead: f32) -> L {
+    let n = rounded(x.mul_add(x.splat(std::f32::consts::FRAC_1_PI), x.splat(ahead)), 1.0);
+    let (turns, mut r) = (n.minus(x.splat(ahead)), x);
+    for part in PI_PARTS {
+        r = turns.mul_add(x.splat(-f32::from_bits(part)), r);
+    }
+    let is_odd = rounded(n, 0.5).mul_add(x.splat(-2.0), n).abs();
+    let size = polynomial(r.times(r), SINE).times(r.times(r)).mul_add(r, r);
+    size.times(is_odd.mul_add(x.splat(-2.0), x.splat(1.0)))
 }

@@ -10,7 +10,7 @@ use crate::memory::{load_part, store_part};
 pub struct Vector<S: Simd>(pub S::f32s, pub S);
 
 /// # Safety
-/// `source` must be readable, and `destination` writable, for `count` elements.
+/// `source` must be readable, and `destination` writable, for `count` elements. They must not overlap.
 pub unsafe fn run<S: Simd>(simd: S, function: Unary, source: *const f32, destination: *mut f32, count: usize) {
     simd.vectorize(
         #[inline(always)]
@@ -21,6 +21,15 @@ pub unsafe fn run<S: Simd>(simd: S, function: Unary, source: *const f32, destina
                 unsafe {
                     let result = function.of(Vector(load_part(simd, source.add(at), lanes), simd));
                     store_part::<S>(result.0, destination.add(at), lanes);
+                }
+            }
+            let Some((limit, exact)) = function.limit() else { return };
+            // SAFETY: the position is below `count`.
+            let element = |at: usize| unsafe { source.add(at).read_unaligned() };
+            if (0..count).fold(false, |any, at| any | (element(at).abs() > limit)) {
+                for at in (0..count).filter(|&at| element(at).abs() > limit) {
+                    // SAFETY: the position is below `count`.
+                    unsafe { destination.add(at).write_unaligned(exact(element(at))) };
                 }
             }
         },

@@ -11,7 +11,7 @@ fn strips_are_within_three_units_in_the_last_place() {
         (Unary::Exp, libm::exp as fn(f64) -> f64),
         (Unary::Erf, libm::erf),
         (Unary::Tanh, libm::tanh),
-        (Unary::Log, libm::log),
+        (Unary::Log, libm::log), (Unary::Sin, libm::sin), (Unary::Cos, libm::cos),
     ];
     for isa in Isa::available() {
         for (function, exact) in functions {

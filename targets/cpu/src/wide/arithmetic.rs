@@ -182,7 +182,7 @@ impl Lowering {
                 let chosen = self.compute(if function == Function::Min { MIN } else { MAX }, &[a, b]);
                 if self.is_number(a) { chosen } else { self.blend(COMPARE, UNORDERED, [a, a, a, chosen]) }
             }
-            _ => match Unary::named(function.name()) {
+            _ => match Unary::named(function.name()).filter(|it| it.limit().is_none()) {
                 Some(unary) => unary.of(Traced(&RefCell::new(self), a)).1,
                 None => bail!("a wide strip has no `{}`", function.name()),
             },
