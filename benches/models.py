@@ -64,7 +64,9 @@ CASES = {
     "Llama 4-bit 1 token": Case(llama, (1, 1), "4-bit", takes_tokens=True),
     "Llama 4-bit 64 tokens": Case(llama, (1, 64), "4-bit", takes_tokens=True),
     "GPT-2 1x37": Case(lambda: hf.GPT2Model(hf.GPT2Config(n_layer=6, use_cache=False)), (1, 37), takes_tokens=True),
-    "T5 encoder 3x51": Case(lambda: hf.T5EncoderModel(hf.T5Config(attn_implementation="eager")), (3, 51), takes_tokens=True),
+    "T5 encoder 3x51": Case(
+        lambda: hf.T5EncoderModel(hf.T5Config(attn_implementation="eager")), (3, 51), takes_tokens=True
+    ),
     "Whisper-tiny encoder": Case(whisper, (1, 80, 3000)),
     "wav2vec2 2 s": Case(lambda: hf.Wav2Vec2Model(hf.Wav2Vec2Config(num_hidden_layers=4)), (1, 32000)),
     "DINOv2-S": Case(dinov2, IMAGE),
@@ -73,7 +75,9 @@ CASES = {
     "ResNet-50": Case(resnet50, IMAGE),
     "ResNet-50 16 images": Case(resnet50, (16, 3, 224, 224)),
     "ConvNeXt-T": Case(lambda: hf.ConvNextModel(hf.ConvNextConfig()), IMAGE),
-    "MobileNetV2 250x190": Case(lambda: hf.MobileNetV2Model(hf.MobileNetV2Config(initializer_range=0.1)), (1, 3, 250, 190)),
+    "MobileNetV2 250x190": Case(
+        lambda: hf.MobileNetV2Model(hf.MobileNetV2Config(initializer_range=0.1)), (1, 3, 250, 190)
+    ),
     "LSTM 100 steps": Case(lambda: torch.nn.LSTM(64, 128, 2), (100, 1, 64)),
     "Perceptron 1 row": Case(perceptron, (1, 32)),
     "Perceptron 1024 rows": Case(perceptron, (1024, 32)),

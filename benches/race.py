@@ -1,7 +1,7 @@
 """Times Tenon against ONNX Runtime and OpenVINO on the CPU, and prints a Markdown table.
 
 Every engine runs in a fresh process, in turn, and keeps its best round. It fails if Tenon's answer is not ONNX
-Runtime's. Needs a release build, and the packages torch, transformers, onnxscript, onnxruntime, openvino and matplotlib.
+Runtime's. Needs a release build, and torch, transformers, onnxscript, onnxruntime, openvino and matplotlib.
 """
 
 import argparse
@@ -107,7 +107,7 @@ def error_of(found: np.ndarray, expected: np.ndarray) -> float:
 
 def race(folder: Path, tolerance: float, options: argparse.Namespace) -> tuple[Times, Times, float]:
     """Tenon's times, the best of the peers that agree with the first, and Tenon's error."""
-    common = [folder / "model.onnx", "--inputs", folder / "inputs.npz", "--threads", str(options.threads)]
+    common = [f"{folder}/model.onnx", "--inputs", f"{folder}/inputs.npz", "--threads", str(options.threads)]
     ours, theirs = [], []
     for _ in range(options.rounds):
         command = [options.tenon, "bench", *common, "--json", "--seconds", str(options.seconds)]

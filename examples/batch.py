@@ -9,9 +9,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from distributed import Client, LocalCluster
-
 import tenon
+from distributed import Client, LocalCluster
 
 ROWS_PER_TASK = 1024
 

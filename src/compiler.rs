@@ -77,9 +77,11 @@ impl Compiler {
             options,
             Request { config, patterns: options.patterns.clone(), ..Request::default() },
         )?;
-        compiler
-            .pipeline
-            .set_host(&tenon_cpu::machine_parameters(&compiler.isa, compiler.threads, may_round && compiler.target == Target::Cpu));
+        compiler.pipeline.set_host(&tenon_cpu::machine_parameters(
+            &compiler.isa,
+            compiler.threads,
+            may_round && compiler.target == Target::Cpu,
+        ));
         #[cfg(feature = "gpu")]
         if compiler.target == Target::Gpu {
             let adapter = compiler.adapter.insert(tenon_gpu::Adapter::find(options.adapter.as_deref()));

@@ -70,7 +70,7 @@ def fault(tenon: str, pipelines: list[str], text: str) -> str | None:
     model, inputs = parse(text)
     try:
         expected = expected_outputs(model, inputs)
-    except Exception as error:  # Its errors have no base of their own.
+    except Exception as error:  # noqa: BLE001 - Its errors have no base of their own.
         return f"ONNX Runtime fails: {error}"
     for pipeline, form in itertools.product(pipelines, ("plain", "symbolic")):
         try:

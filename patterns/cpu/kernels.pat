@@ -44,8 +44,9 @@ rule call_matrix: real in tiles
 
 # Whether the terms of a reduction are neighbours in memory, and its results are not.
 fn reduces_along_rows(v) = match inner_loops(v) {
-  [.., k] if not known(extent(k) < 8) => any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
-    for read in reads(body(v))),
+  [.., k] if not known(extent(k) < 8) =>
+    any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
+      for read in reads(body(v))),
   _ => false,
 }
 
@@ -70,7 +71,8 @@ rule call_wide: real in tiles
   v @ (tensor [..] _)
   if wide_strips == 1 and not is_scheduled(v) and not is_transposition(v)
   let choices = sort_by(choice_axes(v), axis -> axis)
-  let vectors = if choices != [] then 1 else if size(body(v)) > max_unrolled or is_costly(v) then unroll // 2 else unroll
+  let vectors = if choices != [] then 1
+    else if size(body(v)) > max_unrolled or is_costly(v) then unroll // 2 else unroll
   => microkernel(v, if reduces_along_rows(v) then "wide_reductions" else "wide", [max(1, vectors), ..choices])
 
 # Splits a body around a costly function, which then runs over a whole strip in one call.

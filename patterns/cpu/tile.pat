@@ -45,18 +45,21 @@ fn product_tiling(root, shared, products, most) = {
     axis for axis in without(shared, columns) if any(axis in pick(axes_in(x, root), batch_axes(x)) for x in products)
   ];
   let rows = without(shared, [..batch, ..columns]);
-  let extents = pick(shape(root), rows);
-  let is_simple = columns != [] and batch == [] and len([n for n in extents if not is_static(n)]) <= 2;
-  let size = if is_simple then even_rows(prod(extents), products[0], most) else most;
+  let size = if columns != [] and batch == [] then even_rows(pick(shape(root), rows), products[0], most) else most;
   [..[[axis, 1] for axis in batch], ..tile_sizes_for(root, rows, size), ..[[axis, tile_columns] for axis in columns]]
 }
 
-# The rows of a tile stay in cache while all the panels pass.
-fn even_rows(rows, v, most) = {
+# The rows of a tile stay in cache while all the panels pass. Constant extents decide alone if they can, since symbolic
+# tiles take longer to compile.
+fn even_rows(extents, v, most) = {
   let row_bytes = width(dtype(product(v)[0])) * upper_bound(shape(source(product(v)[0]))[-1]);
   let fitting = clamp(level_2_cache // 2 // max(1, row_bytes), min_thread_rows, upper_bound(most));
-  let shares = clamp(rows // min_thread_rows, 1, machine_threads);
-  max(1, ceil_div(rows, shares * max(1, ceil_div(rows, shares * fitting))))
+  let [fixed, unknown] = [prod([n for n in extents if is_static(n)]), [n for n in extents if not is_static(n)]];
+  if len(unknown) > 2 or unknown != [] and 1 < fixed and fixed < 2 * min_thread_rows then fitting else {
+    let rows = if fixed > 1 then fixed else prod(extents);
+    let shares = clamp(rows // min_thread_rows, 1, machine_threads);
+    max(1, ceil_div(rows, shares * max(1, ceil_div(rows, shares * fitting))))
+  }
 }
 
 # Tile sizes for some axes that together hold about `budget` positions, filling the innermost first.
@@ -70,9 +73,10 @@ fn tile_sizes_for(v, axes, budget) = match axes {
         then round_up(budget, lanes)
       else if is_static(n) and is_static(budget) and n > 0 then ceil_div(n, ceil_div(n, budget))
       else budget;
-    # A symbolic budget is divided only for one more axis, which keeps the extents of tiles simple.
+    # A symbolic budget is divided by a symbol only for one more axis, which keeps the extents of tiles simple.
     let moving = len(without(pick(shape(v), outer), [1]));
-    let rest = if moving == 0 or moving > 1 and not is_static(budget) then 1 else max(1, budget // max(1, n));
+    let is_simple = moving == 1 or moving > 1 and (is_static(budget) or is_static(n));
+    let rest = if is_simple then max(1, budget // max(1, n)) else 1;
     [..tile_sizes_for(v, outer, rest), [axis, max(1, size)]]
   },
 }

@@ -18,6 +18,9 @@ param join_weight_products = true
 # The most trips of a member for each element of the root, since one thread or workgroup makes them all.
 param max_joined_trips = 9223372036854775807
 
+# The most weights that a batched product may read again for each tile of an unrolled root, as in Winograd's method.
+param max_revisited_bytes = 1 MiB
+
 # The root of the dispatch that v belongs to.
 fact root_of(v) = match users(v) {
   [u, ..others]
@@ -34,9 +37,14 @@ fact depth(v) = if root_of(v) == v then 0 else depth_below(v)
 fn depth_below(v) = 1 + max([depth(u) for u in users(v)])
 
 fn joins(v, root) = depth_below(v) <= max_depth and (join_weight_products or not shares_weights(v))
-  and len(missing_axes(v, root)) <= (if shares_weights(v) then 0 else 1)
-  and all(not is_product(u) or feeds_rows(v, u) and choice_axes(v) is [] for u in users(v))
+  and len(without(missing_axes(v, root), short_axes(root))) <= (if shares_weights(v) then 0 else 1)
+  and all(not is_product(u) or feeds_rows(v, u) and (choice_axes(v) is [] or u != root) for u in users(v))
+  and (short_axes(root) is [] or not is_product(v) or known(bytes(source(product(v)[1])) <= max_revisited_bytes))
   and runs_as_often(root, v) and not known(trips(v) // max_joined_trips > count(root))
+
+# In a root that is unrolled, these stay whole in every tile.
+fact short_axes(root) =
+  if choice_axes(root) is [] then [] else [axis for [axis, n] in enumerate(shape(root)) if known(n <= 4)]
 
 # Leaves out the deepest members until the buffers fit. They form dispatches of their own when the step repeats.
 fn within_cap(root, members) =

@@ -19,6 +19,20 @@ rule weight_axis_last: exact
   if len(own_loops(v, data, weights)) > 1 or is_constant(source(weights)) and not is_constant(source(data))
   => moved_last(v, i)
 
+# The fewest filters in a group for which a grouped convolution is a batch of products.
+param min_group = 4
+
+rule split_groups: exact
+  v @ (tensor [..i] whole)
+  let [data, _] = factors(v)
+  for [axis, f] in enumerate(i)
+  let [size] = divisors(f, [data])
+  if size >= min_group
+  let others = splice(i, axis, [])
+  let grouped = tensor [..others, g < extent(f) // size, n < size] substitute(whole, [f], [g * size + n])
+  let stored = reshape(grouped, [..splice(shape(v), axis, []), extent(f)])
+  => tensor [..i] stored[..others, f]
+
 # An axis shorter than this fills no vector, so it is not worth having innermost.
 param min_inner_extent = 4
 

@@ -68,6 +68,16 @@ fact is_consecutive(read, k) = {
     and is_index(indices(read)[axis]) and stride(indices(read)[axis], k) is 1
 }
 
+# The numbers by which some reads divide a loop, greatest first, if they divide its extent too.
+fn divisors(i, some_reads) = {
+  let divided = [j for read in some_reads for j in indices(read) if is_index(j) and stride(j, i) is none];
+  if divided is [] or not is_static(extent(i)) then [] else {
+    let sizes = [n for n in range(2, min(1025, extent(i))) if extent(i) % n == 0];
+    let first_change = j -> first(n for n in sizes if not known(substitute(j, [i], [n]) == substitute(j, [i], [0])));
+    sort_by(without(unique([first_change(j) for j in divided]), [none]), n -> -n)
+  }
+}
+
 # Whether v is a view that keeps the order of the axes, so that reading through it is no slower than reading a copy.
 fact is_slice(v) = is_view(v) and {
   let order = without([axis_along(body(v), k) for k in moving_loops(v)], [-1]);

@@ -3,10 +3,13 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from .options import Providers, SessionOptions, target_of
+
+if TYPE_CHECKING:
+    from typing import Self
 
 Path = str | os.PathLike[str]
 
@@ -43,7 +46,7 @@ class InferenceSession(_native.Session):
         adapter: int | str | None = None,
         fetch: Sequence[str] = (),
         seed: int | None = None,
-    ) -> "InferenceSession":
+    ) -> "Self":
         model = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
         if pipeline is not None and os.fspath(pipeline).lower().endswith(".toml"):
             pipeline = os.path.abspath(pipeline)

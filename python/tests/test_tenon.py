@@ -13,7 +13,6 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-
 import tenon
 import tenon.backend
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tenon::ir::{Bindings, Number};
 use tenon::{DType, Model, Options, Precision, Source, Target, Tensor, Type, samples};
 
-use crate::support::Folder;
+use crate::support::{Folder, assert_error, run};
 
 /// Floats from -1 to 1, and integers of any value.
 fn noise(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
@@ -18,7 +18,8 @@ fn noise(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
 /// optimised program must contain the `sign` of the path that is under test.
 fn check(options: &Options, value: &str, x: &Tensor, weights: &[Tensor], sign: &str, tolerance: f64) {
     let named = Vec::from_iter(weights.iter().enumerate().map(|(n, it)| (format!("w{n}"), it.clone())));
-    let declare = |(name, it): &(String, Tensor)| format!("%{name} = weight({}, {:?}, \"{name}\")\n", it.dtype(), it.shape());
+    let declare =
+        |(name, it): &(String, Tensor)| format!("%{name} = weight({}, {:?}, \"{name}\")\n", it.dtype(), it.shape());
     let declared: String = named.iter().map(declare).collect();
     let text = format!("tenon 1\ninput \"x\" %x: {}\n{declared}%y = {value}\noutput \"y\" %y", x.ty());
     let source = || {
@@ -58,11 +59,13 @@ fn products_and_convolutions_of_bytes_are_exact() {
 #[test]
 fn winograd_agrees_whether_or_not_its_tiles_fit() {
     let folder = Folder::new();
-    let options = folder.with_pipeline("extends = \"cpu\"\nparams.winograd = { min_channels = 2, min_pixels = [40, 1] }");
+    let options =
+        folder.with_pipeline("extends = \"cpu\"\nparams.winograd = { min_channels = 2, min_pixels = [40, 1] }");
     for_seeds(14, |rng| {
         let (channels, filters, pad) = (rng.usize(4..20), rng.usize(4..70), rng.usize(0..2));
         let [height, width] = [(); 2].map(|()| [4, 5, 8, 10][rng.usize(..4)]);
-        let (images, weights) = (rng.usize(1..3), [noise(rng, DType::F32, &[filters, channels, 3, 3]), noise(rng, DType::F32, &[filters])]);
+        let (images, weights) =
+            (rng.usize(1..3), [noise(rng, DType::F32, &[filters, channels, 3, 3]), noise(rng, DType::F32, &[filters])]);
         let value = format!("relu(onnx.Conv(%x, %w0, %w1; pads = {:?}))", [pad; 4]);
         check(&options, &value, &noise(rng, DType::F32, &[images, channels, height, width]), &weights, "select(", 1e-4);
     });
@@ -84,7 +87,9 @@ fn a_weight_is_narrowed_only_if_every_element_is_exact() {
 fn narrow_floats_are_multiplied_by_the_microkernel() {
     for_seeds(6, |rng| {
         let (rows, depth, columns) = (rng.usize(2..20), 2 * rng.usize(4..30), rng.usize(2..90));
-        for (dtype, precision) in [(DType::F16, Precision::F32), (DType::BF16, Precision::F32), (DType::F32, Precision::Bf16)] {
+        for (dtype, precision) in
+            [(DType::F16, Precision::F32), (DType::BF16, Precision::F32), (DType::F32, Precision::Bf16)]
+        {
             let (x, w) = (noise(rng, dtype, &[rows, depth]), noise(rng, dtype, &[depth, columns]));
             check(&Options { precision, ..Options::default() }, "matmul(%x, %w0)", &x, &[w], "matrix", 2e-2);
         }
@@ -97,12 +102,20 @@ fn wide_strips_take_every_kind_of_read_and_tail() {
         let (rows, columns, options) = (rng.usize(2..7), rng.usize(8..150), Options::default());
         for dtype in [DType::U8, DType::I8, DType::F32, DType::F16, DType::BF16, DType::I16] {
             let (nest, x) = (format!("tensor [i < {rows}, j < {columns}]"), noise(rng, dtype, &[rows, columns]));
-            check(&options, &format!("{nest} f32(%x[i - 1, j + 3] ?? 2) + f32(%x[i, 0]) * f32(j - i)"), &x, &[], "wide", 1e-6);
+            check(
+                &options,
+                &format!("{nest} f32(%x[i - 1, j + 3] ?? 2) + f32(%x[i, 0]) * f32(j - i)"),
+                &x,
+                &[],
+                "wide",
+                1e-6,
+            );
             check(&options, &format!("{nest} max [a < 60] (%x[a, j] ?? 0)"), &x, &[], "wide", 0.0);
             check(&options, &format!("tensor [i < {rows}] min [j < {columns}] %x[i, j]"), &x, &[], "wide", 0.0);
         }
         for dtype in [DType::U8, DType::F32] {
-            let value = format!("tensor [i < {rows}, j < {columns}] f32(%x[i, 3 * j + 2]) - f32(%x[i, 3 * ({columns} - 1)])");
+            let value =
+                format!("tensor [i < {rows}, j < {columns}] f32(%x[i, 3 * j + 2]) - f32(%x[i, 3 * ({columns} - 1)])");
             check(&options, &value, &noise(rng, dtype, &[rows, 3 * columns]), &[], "wide", 0.0);
         }
     });
@@ -113,4 +126,51 @@ fn a_wide_strip_may_need_more_than_its_registers() {
     let terms = Vec::from_iter((0..40).map(|n| format!("%x[{n}, j]")));
     let value = format!("tensor [j < 100] ({}) * max({})", terms.join(" + "), terms.join(" - ") + ", 0");
     check(&Options::default(), &value, &noise(&mut Rng::with_seed(0), DType::F32, &[40, 100]), &[], "wide", 1e-5);
+}
+
+#[test]
+fn grouped_and_quantised_weights_reach_the_matrix_microkernel() {
+    for_seeds(8, |rng| {
+        let (groups, depth, each, options) = (rng.usize(2..5), rng.usize(2..9), rng.usize(4..70), Options::default());
+        let (x, w) =
+            (noise(rng, DType::F32, &[2, groups * depth, 9]), noise(rng, DType::F32, &[groups * each, depth, 3]));
+        check(&options, &format!("onnx.Conv(%x, %w0; group = {groups}, pads = [1, 1])"), &x, &[w], "matrix", 1e-5);
+
+        let (rows, blocks, columns) = (rng.usize(1..9), rng.usize(1..6), rng.usize(2..150));
+        let weights = [
+            (DType::U8, [columns, blocks * 8]),
+            (DType::F32, [columns, blocks]),
+            (DType::U8, [columns, blocks.div_ceil(2)]),
+        ];
+        let weights = weights.map(|(dtype, shape)| noise(rng, dtype, &shape));
+        let value = format!(
+            "com.microsoft.MatMulNBits(%x, %w0, %w1, %w2; K = {}, N = {columns}, block_size = 16)",
+            16 * blocks
+        );
+        check(&options, &value, &noise(rng, DType::F32, &[rows, 16 * blocks]), &weights, "matrix", 1e-5);
+    });
+}
+
+#[test]
+fn a_lookup_in_a_wide_strip_fails_only_where_the_op_makes_it() {
+    let (x, ids) =
+        (noise(&mut Rng::with_seed(0), DType::F32, &[3, 20]), Tensor::from_slice(&[2], &[2_i64, 3]).unwrap());
+    let outcome = |value: &str| {
+        let program = format!("input \"x\" %x: f32[3, 20]\ninput \"i\" %i: i64[$n]\n%y = {value}\noutput \"y\" %y");
+        run(&program, &Options::default(), &[&x, &ids])
+    };
+    assert_error(outcome("tensor [r < $n, j < 20] -%x[%i[r], j]"), "out of range");
+    assert!(outcome("tensor [r < $n, j < 20] %x[r, j] ?? %x[%i[r], j]").is_ok());
+    assert!(outcome("tensor [r < $n, j < 20] sum [k < max(0, $n - 2)] %x[%i[r], j]").is_ok());
+}
+
+#[test]
+fn an_index_beyond_32_bits_is_still_a_number() {
+    for ty in ["f32[20]", "f32[$n]"] {
+        let program = format!(
+            "input \"x\" %x: {ty}\n%y = tensor [..i < shape(%x)] f32(i[0] * 1000000000) + %x[..i]\noutput \"y\" %y"
+        );
+        let x = Tensor::from_slice(&[20], &[0.0_f32; 20]).unwrap();
+        assert_eq!(run(&program, &Options::default(), &[&x]).unwrap()[0].get(16).to_f64(), 16e9);
+    }
 }

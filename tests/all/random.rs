@@ -275,7 +275,9 @@ fn the_text_form_round_trips_at_every_level() {
         let (text, weights) = Builder::program(seed);
         for stop_after in [Some("rewrite-onnx"), Some("simplify"), Some("clone-producers"), None] {
             let mut program = compiler.import(&source(&text, &weights)).unwrap();
-            compiler.optimize(&mut program, RunOptions { stop_after, verify_each: true, ..RunOptions::default() }).unwrap();
+            compiler
+                .optimize(&mut program, RunOptions { stop_after, verify_each: true, ..RunOptions::default() })
+                .unwrap();
             let printed = tenon::ir::print(&program);
             let read = compiler
                 .import(&source(&printed.text, &printed.weights))

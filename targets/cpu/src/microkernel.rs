@@ -12,7 +12,9 @@ use crate::wide::{Settings, Wide};
 pub fn check_microkernel(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<()> {
     match Call::new(name, settings, op, operands)? {
         // The tail alone shows whether it can be done.
-        Call::Wide(settings) => Wide::new(op, &Settings { vectors: 0, ..settings }, operands, &dense_strides(&op.ty().shape)).map(drop),
+        Call::Wide(settings) => {
+            Wide::new(op, &Settings { vectors: 0, ..settings }, operands, &dense_strides(&op.ty().shape)).map(drop)
+        }
         _ => Ok(()),
     }
 }
@@ -154,7 +156,7 @@ impl Matrix {
         let (left, right) = (walk(left, Expr::ZERO)?, walk(right, group.into())?);
         let is_together = |walk: &Walk| group == 1 || walk.access.strides.last() == Some(&Expr::ONE);
         ensure!(is_together(&left) && is_together(&right), "the terms of a step are not consecutive");
-        Ok(Matrix {
+        let mut matrix = Matrix {
             terms,
             left,
             right,
@@ -167,7 +169,23 @@ impl Matrix {
             low,
             high,
             depth,
-        })
+        };
+        while matrix.lengthen_steps().is_some() {}
+        Ok(matrix)
+    }
+
+    /// Makes the innermost of the outer loops part of the steps, if each of its segments follows on from the last.
+    fn lengthen_steps(&mut self) -> Option<()> {
+        let (along, step) = (self.outer.last()?, self.rows.len() + 1);
+        let rest = |walk: &Walk| {
+            let stride = walk.access.start.stride(along)?;
+            let follows =
+                self.steps.extent.is_nonnegative() && stride == &walk.access.strides[step] * &self.steps.extent;
+            follows.then(|| &walk.access.start - stride * along.position())
+        };
+        (self.left.access.start, self.right.access.start) = (rest(&self.left)?, rest(&self.right)?);
+        self.steps.extent = &self.steps.extent * self.outer.pop()?.extent.greater(&Expr::ZERO);
+        Some(())
     }
 }
 

@@ -59,8 +59,7 @@ impl KernelPlan {
             ensure!(bindings.range(expr).is_modest(), "the index `{expr}` is too large");
         }
         for expr in &compiled.interface.narrow {
-            let range = bindings.range(expr);
-            ensure!(i32::try_from(range.low).and(i32::try_from(range.high)).is_ok(), "the index `{expr}` is too large");
+            ensure!(bindings.range(expr).fits_i32(), "the index `{expr}` is too large");
         }
         let (mut parameters, mut scratch_bytes) = (Vec::new(), 0);
         for parameter in &compiled.interface.parameters {

@@ -138,7 +138,7 @@ impl Planner<'_> {
                 storage[operand].parts = 0;
             }
         };
-        if let Some(expr) = shader.risky.iter().find(|expr| !wgsl::fits_i32(bindings.range(expr))) {
+        if let Some(expr) = shader.risky.iter().find(|expr| !bindings.range(expr).fits_i32()) {
             tenon_ir::bail!("the index `{expr}` is too large for the GPU target");
         }
         let parameter = |parameter: &Parameter| match parameter {

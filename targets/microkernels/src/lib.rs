@@ -65,7 +65,14 @@ macro_rules! isa {
             // SAFETY: the caller has made sure of what `Transposition` asks.
             $token.map(|simd| unsafe { transpose::run(simd, job) });
         }
-        $token.map(|simd| Isa { name: $name, lanes: lanes(simd), columns: lanes(simd) * $vectors, matrix, unary, transpose })
+        $token.map(|simd| Isa {
+            name: $name,
+            lanes: lanes(simd),
+            columns: lanes(simd) * $vectors,
+            matrix,
+            unary,
+            transpose,
+        })
     }};
 }
 

@@ -80,14 +80,21 @@ pub trait Lanes: Copy {
 impl Unary {
     /// The function that has this name in rules.
     pub fn named(name: &str) -> Option<Unary> {
-        let all = [("exp", Unary::Exp), ("erf", Unary::Erf), ("tanh", Unary::Tanh), ("log", Unary::Log), ("sin", Unary::Sin), ("cos", Unary::Cos)];
+        let all = [
+            ("exp", Unary::Exp),
+            ("erf", Unary::Erf),
+            ("tanh", Unary::Tanh),
+            ("log", Unary::Log),
+            ("sin", Unary::Sin),
+            ("cos", Unary::Cos),
+        ];
         all.into_iter().find(|(known, _)| *known == name).map(|(_, function)| function)
     }
 
     /// If its formula holds only up to some magnitude: that, and a function for the numbers beyond.
-    pub fn limit(self) -> Option<(f32, fn(f32) -> f32)> {
+    pub fn limit(self) -> Option<(f32, impl Fn(f32) -> f32)> {
         match self {
-            Unary::Sin => Some((MAX_ANGLE, libm::sinf)),
+            Unary::Sin => Some((MAX_ANGLE, libm::sinf as fn(f32) -> f32)),
             Unary::Cos => Some((MAX_ANGLE, libm::cosf)),
             _ => None,
         }

@@ -74,7 +74,7 @@ pub struct RowLoop {
 }
 
 impl Product {
-    /// A dense product of f32 in which every row's factor is the first of some numbers, and every step's are all of them.
+    /// A dense product whose left factor is always the first of some numbers, and whose right is all of them.
     pub(crate) fn repeating(numbers: &[f32], out: *mut f32, [rows, columns, steps]: [usize; 3]) -> Product {
         Product {
             terms: Terms::F32,
@@ -132,7 +132,8 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
     let total = product.segment_count.saturating_mul(product.steps);
     let limit = if is_padded { product.depth } else { STAGED_STEPS };
     let (depth, mut cursor) = (if total > limit { total.div_ceil(total.div_ceil(limit)) } else { limit }, (0, 0));
-    let (mut runs, mut staged) = ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
+    let (mut runs, mut staged) =
+        ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
     let addends = product.addends.map(|it| it.wrapping_add(columns.start));
     let (tiles, column_bytes) = (rows.len().div_ceil(ROWS), K::TERMS.column_bytes());
     // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
@@ -163,7 +164,11 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
             first,
             // In packed weights the next block follows this one. Each tile fetches its share of it.
             ahead: start.wrapping_add(steps.wrapping_mul(step_bytes)),
-            pace: if step_bytes > 4 * VECTORS * lanes(simd) { 0 } else { step_bytes.div_ceil(tiles).min(2 * CACHE_LINE) },
+            pace: if step_bytes > 4 * VECTORS * lanes(simd) {
+                0
+            } else {
+                step_bytes.div_ceil(tiles).min(2 * CACHE_LINE)
+            },
         };
         let (tall, short) = rows.split_at(taller * (height + 1));
         // SAFETY: the block is part of the product.

@@ -173,7 +173,11 @@ unsafe fn halves<S: Simd>(simd: S, source: *const u8) -> S::u32s {
 unsafe fn dot_of_pairs(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
     // SAFETY: by the contract above.
     unsafe {
-        std::arch::asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack));
+        std::arch::asm!(
+            "vdpbf16ps {}, {}, {}",
+            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack),
+        );
     }
     sum
 }

@@ -11,7 +11,9 @@ fn strips_are_within_three_units_in_the_last_place() {
         (Unary::Exp, libm::exp as fn(f64) -> f64),
         (Unary::Erf, libm::erf),
         (Unary::Tanh, libm::tanh),
-        (Unary::Log, libm::log), (Unary::Sin, libm::sin), (Unary::Cos, libm::cos),
+        (Unary::Log, libm::log),
+        (Unary::Sin, libm::sin),
+        (Unary::Cos, libm::cos),
     ];
     for isa in Isa::available() {
         for (function, exact) in functions {
@@ -40,19 +42,28 @@ fn stored(terms: Terms, is_left: bool, numbers: &[i8]) -> Vec<u8> {
 
 #[test]
 fn products_of_every_kind_and_small_size_match_a_plain_loop() {
-    let kinds = [(Terms::F32, 1), (Terms::WidenedBf16, 1), (Terms::WidenedF16, 1), (Terms::Bf16Pairs, 2), (Terms::ByteQuads, 4)];
+    let kinds = [
+        (Terms::F32, 1),
+        (Terms::WidenedBf16, 1),
+        (Terms::WidenedF16, 1),
+        (Terms::Bf16Pairs, 2),
+        (Terms::ByteQuads, 4),
+    ];
     let mut rng = fastrand::Rng::with_seed(2);
     for isa in Isa::available() {
         for (number, &(terms, group)) in kinds.iter().cycle().take(500).enumerate() {
-            let (outer, inner, columns) = (if number < 10 { 70 } else { rng.usize(0..4) }, rng.usize(1..9), rng.usize(1..150));
+            let (outer, inner, columns) =
+                (if number < 10 { 70 } else { rng.usize(0..4) }, rng.usize(1..9), rng.usize(1..150));
             let (runs, steps, padding, gap) =
                 (rng.usize(0..20), rng.usize(0..9), rng.usize(0..2) * 16, rng.usize(0..2));
             let (rows, depth, width, is_integer) = (outer * inner, runs * (steps + gap), columns + padding, group == 4);
-            let mut numbers = |count| Vec::from_iter((0..count).map(|_| if is_integer { rng.i8(..) } else { rng.i8(-4..5) }));
+            let mut numbers =
+                |count| Vec::from_iter((0..count).map(|_| if is_integer { rng.i8(..) } else { rng.i8(-4..5) }));
             let (left, right, bias) = (numbers(rows * depth * group), numbers(depth * width * group), numbers(columns));
             let word = |number: i32| if is_integer { f32::from_bits(number as u32) } else { number as f32 };
             let addend = Vec::from_iter(bias.iter().map(|&it| word(it.into())));
-            let (factors, step) = ([stored(terms, true, &left), stored(terms, false, &right)], width * terms.column_bytes());
+            let (factors, step) =
+                ([stored(terms, true, &left), stored(terms, false, &right)], width * terms.column_bytes());
             let segment = |steps: usize| Segment { left: 4 * steps as isize, right: (steps * step) as isize };
             let segments = Vec::from_iter((0..runs).map(|run| segment(run * (steps + gap))));
             let mut out = vec![f32::MAX; rows * (columns + 1)];
@@ -83,7 +94,8 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
             for (position, found) in out.iter().enumerate() {
                 let (row, column) = (position / (columns + 1), position % (columns + 1));
                 let term = |k: usize| {
-                    let (a, b) = (left[row * depth * group + k], right[(k / group * width + column) * group + k % group]);
+                    let (a, b) =
+                        (left[row * depth * group + k], right[(k / group * width + column) * group + k % group]);
                     if is_integer { i32::from(a as u8) * i32::from(b) } else { (a * b).into() }
                 };
                 let sum = || (0..depth * group).filter(|k| k / group % (steps + gap) < steps).map(term).sum::<i32>();
@@ -100,7 +112,8 @@ fn every_f16_is_widened_exactly() {
     let (halves, mut out) = (Vec::from_iter(0..=u16::MAX), vec![0.0_f32; 1 << 16]);
     for isa in Isa::available() {
         let (right, out_address) = (halves.as_ptr().cast(), out.as_mut_ptr());
-        let product = Product { terms: Terms::WidenedF16, right, ..Product::repeating(&[1.0], out_address, [1, 1 << 16, 1]) };
+        let product =
+            Product { terms: Terms::WidenedF16, right, ..Product::repeating(&[1.0], out_address, [1, 1 << 16, 1]) };
         // SAFETY: it has one row, one step, and a column for each of the halves.
         unsafe { (isa.matrix)(&product) };
         for (found, expected) in out.iter().zip(halves.iter().map(|&bits| half::f16::from_bits(bits).to_f32())) {
@@ -113,9 +126,17 @@ fn every_f16_is_widened_exactly() {
 fn transpositions_of_every_small_size_touch_only_their_elements() {
     for (isa, size) in Isa::available().into_iter().flat_map(|isa| (0..36 * 36).map(move |size| (isa, size))) {
         let (rows, columns) = (size / 36, size % 36);
-        let (source, mut out) = (Vec::from_iter((0..rows * columns).map(|n| n as f32)), vec![-1.0; rows * (columns + 1)]);
+        let (source, mut out) =
+            (Vec::from_iter((0..rows * columns).map(|n| n as f32)), vec![-1.0; rows * (columns + 1)]);
         let (source_stride, destination_stride) = (rows as isize, columns as isize + 1);
-        let job = Transposition { source: source.as_ptr(), destination: out.as_mut_ptr(), source_stride, destination_stride, rows, columns };
+        let job = Transposition {
+            source: source.as_ptr(),
+            destination: out.as_mut_ptr(),
+            source_stride,
+            destination_stride,
+            rows,
+            columns,
+        };
         // SAFETY: it describes the arrays above.
         unsafe { (isa.transpose)(&job) };
         let row = |row: usize| (0..columns).map(move |column| (column * rows + row) as f32).chain([-1.0]);

@@ -96,7 +96,11 @@ impl Block<'_> {
                 let rest = self.columns - (V - 1) * lanes;
                 macro_rules! columns {
                     ($row:expr, $v:ident) => {
-                        if $v + 1 < V { load(simd, $row.add($v * lanes)) } else { load_part(simd, $row.add($v * lanes), rest) }
+                        if $v + 1 < V {
+                            load(simd, $row.add($v * lanes))
+                        } else {
+                            load_part(simd, $row.add($v * lanes), rest)
+                        }
                     };
                 }
                 for rows in rows.as_chunks::<R>().0 {
@@ -107,6 +111,11 @@ impl Block<'_> {
                         each!(|r, v| prefetch(out.byte_offset(rows[r][1]).add(v * lanes).cast()));
                     } else {
                         each!(|r, v| sums[r][v] = columns!(out.byte_offset(rows[r][1]), v));
+                    }
+                    for (addend, which) in self.addends.iter().zip(2..2 + MAX_ADDENDS) {
+                        if rows[0][which] != rows[R - 1][which] {
+                            each!(|r, v| prefetch(addend.byte_offset(rows[r][which]).add(v * lanes).cast()));
+                        }
                     }
                     for run in self.runs {
                         let (mut at, mut right) = (run.start.left, self.right.wrapping_offset(run.start.right));
@@ -127,7 +136,8 @@ impl Block<'_> {
                         }
                     }
                     for (addend, which) in self.addends.iter().zip(2..2 + MAX_ADDENDS) {
-                        each!(|r, v| sums[r][v] = K::add::<S>(sums[r][v], columns!(addend.byte_offset(rows[r][which]), v)));
+                        each!(|r, v| sums[r][v] =
+                            K::add::<S>(sums[r][v], columns!(addend.byte_offset(rows[r][which]), v)));
                     }
                     if let Some((low, high)) = self.clamp {
                         each!(|r, v| sums[r][v] = Vector(sums[r][v], simd).at_least(low).at_most(high).0);

@@ -15,6 +15,11 @@ impl Range {
     const INFINITY: i128 = 1 << 100;
     const ALL: Range = Range { low: -Range::INFINITY, high: Range::INFINITY };
 
+    /// Whether every value in it is an i32.
+    pub fn fits_i32(self) -> bool {
+        i32::try_from(self.low).is_ok() && i32::try_from(self.high).is_ok()
+    }
+
     /// Whether every value fits an i64 with room to add two of them.
     pub fn is_modest(self) -> bool {
         self.low >= -(1 << 62) && self.high < 1 << 62

@@ -29,12 +29,18 @@ impl Emitter<'_> {
         let signature = self.builder.import_signature(signature);
         let outer = (0..wide.outer).filter(|axis| !settings.unrolled.contains(axis)).map(|axis| op.loops[axis].clone());
         self.nest(&Vec::from_iter(outer), &mut |this| {
+            let mut views = [&this.operands[..], std::slice::from_ref(result)].concat();
+            for read in &wide.lookups {
+                let looked_up = (0..read.indices.len()).filter(|&axis| read.indices[axis].as_index().is_none());
+                if let Some(inside) = this.in_range(read, looked_up.map(|axis| (axis, Expr::ZERO)))? {
+                    this.check_read(inside, read);
+                }
+                views.push(View { base: this.read_address(read)?, ..this.operands[read.tensor as usize].clone() });
+            }
             for (number, slot) in wide.slots.iter().enumerate() {
                 let value = match slot {
                     Slot::Index(index) => this.index(index),
-                    Slot::Address(tensor, at) => {
-                        this.address(&this.operands.get(*tensor).unwrap_or(result).clone(), at)
-                    }
+                    Slot::Address(tensor, at) => this.address(&views[*tensor], at),
                     Slot::Counter => continue,
                 };
                 this.set_field(slots, 8 * number, value);
@@ -173,7 +179,8 @@ impl Emitter<'_> {
     }
 
     fn stack_room(&mut self, bytes: usize) -> ir::Value {
-        let slot = self.builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3));
+        let slot =
+            self.builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3));
         self.builder.ins().stack_addr(I64, slot, 0)
     }
 

@@ -118,12 +118,16 @@ impl Emitter<'_> {
             (None, _) => load(self)?,
             (Some(inside), Some(default)) => self.branch(inside, load, |this| Ok(smallvec![this.scalar(default)?]))?,
             (Some(inside), None) => {
-                let ty = &self.operands[read.tensor as usize].ty;
-                self.check(inside, &format!("an index is out of range for a tensor of {ty}"));
+                self.check_read(inside, read);
                 load(self)?
             }
         };
         Ok(values[0])
+    }
+
+    pub(super) fn check_read(&mut self, inside: ir::Value, read: &Read) {
+        let ty = &self.operands[read.tensor as usize].ty;
+        self.check(inside, &format!("an index is out of range for a tensor of {ty}"));
     }
 
     fn reduce(&mut self, reduce: &Reduce) -> Result<ir::Value> {

@@ -102,7 +102,12 @@ impl Assembler {
                     let is_fresh = only.is_some() && std::mem::replace(&mut self.tested, only) != only;
                     let fresh = only.filter(|_| is_fresh).map(|it| self.register(registers, now, it));
                     if let Some(fresh) = fresh {
-                        self.masked(EVEX_Vptestmd_kr_k1_zmm_zmmm512b32, &[K3.into(), fresh, fresh], tail_mask(is_tail), false);
+                        self.masked(
+                            EVEX_Vptestmd_kr_k1_zmm_zmmm512b32,
+                            &[K3.into(), fresh, fresh],
+                            tail_mask(is_tail),
+                            false,
+                        );
                     }
                     let offsets = offsets.map(|it| self.register(registers, now, it));
                     let result = self.define(registers, now, result);
@@ -175,16 +180,25 @@ impl Assembler {
         code: Code,
         result: Operand,
         place: Place,
-        is_tested: bool, offsets: Option<Operand>,
+        is_tested: bool,
+        offsets: Option<Operand>,
         is_tail: bool,
     ) {
         let step = if let Place::Memory { step, .. } = place { step } else { 0 };
-        let (mut memory, mut mask) = (self.address(place), if is_tested { K3 } else { tail_mask(is_tail && step != 0) });
+        let (mut memory, mut mask) =
+            (self.address(place), if is_tested { K3 } else { tail_mask(is_tail && step != 0) });
         if code == EVEX_Vmovdqu8_zmm_k1z_zmmm512 {
             self.mask_of_bytes(step, is_tail);
             mask = K2;
         }
         let Some(Operand::Register(offsets)) = offsets else {
+            if is_tested {
+                // A load from a page that is not there is slow, even if no lane wants it.
+                self.emit(Lea_r64_m, &[R10.into(), Operand::Memory(memory)]);
+                self.emit(VEX_Kortestw_kr_kr, &[K3.into(); 2]);
+                self.emit(Cmove_r64_rm64, &[R10.into(), RDI.into()]);
+                memory = MemoryOperand::with_base(R10);
+            }
             return self.masked(code, &[result, Operand::Memory(memory)], mask, mask != Register::None);
         };
         // A gather merges into its result, and uses up its mask.

@@ -21,8 +21,14 @@ pub type Vectors = SmallVec<[Vector; 4]>;
 
 pub struct Lowering {
     pub wide: Wide,
-    /// The operands, and then the result.
+    /// The operands, the result, and the operand of each lookup.
     pub types: Vec<Type>,
+    pub result: usize,
+    /// Whether the value at hand is one that the op might not evaluate.
+    pub is_optional: bool,
+
+    /// Every loop that has been opened so far.
+    pub loops: Vec<Loop>,
     pub scopes: Vec<Scope>,
     vectors: usize,
     computed: usize,
@@ -62,6 +68,9 @@ impl Wide {
         let mut this = Lowering {
             wide: Wide { outer, ..Wide::default() },
             types: operands.iter().cloned().chain([op.ty()]).collect(),
+            result: operands.len(),
+            is_optional: false,
+            loops: Vec::new(),
             scopes: vec![Scope::default()],
             vectors: settings.vectors,
             computed: 0,
@@ -95,6 +104,7 @@ fn is_linear(op: &Structured, axis: usize, operands: &[Type]) -> bool {
             {
                 continue;
             }
+            Node::Read(read) => read.indices.iter().all(|index| index.as_index().is_some() || !index.uses(along)),
             _ => true,
         };
         if !holds {
@@ -211,6 +221,7 @@ impl Lowering {
 
     fn repeat(&mut self, along: &Loop, pace: Pace, body: Body) -> Result<()> {
         let counts = bounds(&along.extent).into_iter().map(|bound| self.amount(bound)).collect::<Result<_>>()?;
+        self.loops.push(along.clone());
         self.scopes.push(Scope { along: Some((along.clone(), pace)), ..Scope::default() });
         body(self)?;
         let Scope { counters, steps, .. } = self.scopes.pop().expect("it was pushed");
@@ -224,6 +235,11 @@ impl Lowering {
         let identity = self.number(combiner.identity(dtype).expect("a combiner has an identity"))?;
         let (last, others) = loops.split_last().expect("a reduction has a loop");
         let is_free = self.lanes().is_none() && !has_reduction(body) && last.extent.range().high >= 8;
+        let may_be_empty = loops.iter().any(|it| it.extent.range().low < 1);
+        ensure!(
+            !may_be_empty || body.reads().iter().all(|it| it.plain_indices().is_some()),
+            "a lookup may not be made"
+        );
         let totals = if is_free {
             let count = (last.extent.range().high / LANES as i128).min(self.vectors as i128).max(1) as usize;
             let totals = self.looped(count, identity, &mut |this, totals| {

@@ -2,18 +2,24 @@
 
 use iced_x86::Code::*;
 use smallvec::smallvec;
-use tenon_ir::{Access, DType, Error, Expr, Function, Loop, Number, Read, Result, Scalar, bail, dense_strides, ensure};
+use tenon_ir::{
+    Access, Atom, DType, Error, Expr, Function, Loop, Number, Read, Result, Scalar, bail, dense_strides, ensure,
+};
 
 use super::arithmetic::NOT_EQUAL;
 use super::lower::{Lowering, Vectors};
 use super::{Amount, LANES, Pace, Place, Slot, Step, Vector};
 
+/// An index must fit 32 bits for extents of this size. Beyond that, each run checks it.
+const LARGE_EXTENT: i64 = 1 << 27;
+
 impl Lowering {
     /// An index, as an i32.
     pub fn index(&mut self, index: &Expr) -> Result<Vectors> {
-        let range = index.range();
-        if i32::try_from(range.low).and(i32::try_from(range.high)).is_err() {
-            ensure!(index.as_constant().is_none(), "the index {index} needs 64 bits");
+        if !index.range().fits_i32() {
+            let large =
+                |atom: &Atom| if let Atom::Symbol(it) = atom { Some(it.max.min(LARGE_EXTENT).into()) } else { None };
+            ensure!(index.substitute(&large).range().fits_i32(), "the index {index} may need 64 bits");
             self.wide.narrow.push(index.clone());
         }
         if let Some(constant) = index.as_constant() {
@@ -40,12 +46,15 @@ impl Lowering {
 
     pub fn read(&mut self, read: &Read) -> Result<Vectors> {
         let (operand, ty) = (read.tensor as usize, self.types[read.tensor as usize].clone());
-        let Some(indices) = read.plain_indices() else { bail!("a wide strip looks nothing up") };
+        let Some(indices) = read.plain_indices() else { return self.lookup(read) };
         let mut inside = Scalar::from(Number::from(true));
         for (index, extent) in indices.iter().zip(ty.shape.iter()).filter(|(index, extent)| !index.is_within(extent)) {
             ensure!(read.default.is_some(), "a read may be out of range");
             let [zero, index, extent] = [&Expr::ZERO, index, extent].map(|it| Scalar::from(it.clone()));
-            let sides = [Scalar::apply(Function::LessEqual, &[zero, index.clone()])?, Scalar::apply(Function::Less, &[index, extent])?];
+            let sides = [
+                Scalar::apply(Function::LessEqual, &[zero, index.clone()])?,
+                Scalar::apply(Function::Less, &[index, extent])?,
+            ];
             inside = Scalar::apply(Function::And, &[inside, Scalar::apply(Function::And, &sides)?])?;
         }
         let is_sure = inside.as_number().is_some_and(Number::is_true);
@@ -53,7 +62,9 @@ impl Lowering {
         let offset = Access::offset(&indices, &dense_strides(&ty.shape));
         let default =
             read.default.as_ref().filter(|it| inside.is_some() && it.as_number().is_none_or(|it| it.to_bits() != 0));
+        let was_optional = std::mem::replace(&mut self.is_optional, true);
         let default = default.map(|it| self.value(it)).transpose()?;
+        self.is_optional = was_optional;
         let places = self.places(operand, &offset)?;
         let count = [&inside, &default].into_iter().flatten().map(Vectors::len).fold(places.len(), usize::max);
         let vector = |n: usize| {
@@ -66,8 +77,27 @@ impl Lowering {
         (0..count).map(vector).collect()
     }
 
+    /// The caller may fail on a lookup, so the op must be sure to make it.
+    fn lookup(&mut self, read: &Read) -> Result<Vectors> {
+        let ty = self.types[read.tensor as usize].clone();
+        let (mut rest, mut start) = (Vec::new(), read.clone());
+        for (index, extent) in start.indices.iter_mut().zip(ty.shape.iter()) {
+            rest.push(index.as_index().cloned().unwrap_or(Expr::ZERO));
+            match index.as_index() {
+                Some(plain) if plain.is_within(extent) => *index = Expr::ZERO.into(),
+                None if !self.loops.iter().any(|it| index.uses(it)) => {}
+                _ => bail!("a wide strip cannot look this up"),
+            }
+        }
+        ensure!(read.default.is_none() && !self.is_optional, "a wide strip cannot look this up");
+        self.wide.lookups.push(start);
+        self.types.push(ty.clone());
+        let places = self.places(self.types.len() - 1, &Access::offset(&rest, &dense_strides(&ty.shape)))?;
+        places.into_iter().map(|place| self.element(ty.dtype, place, None)).collect()
+    }
+
     pub fn store(&mut self, offset: &Expr, values: &[Vector]) -> Result<()> {
-        let (result, (along, _, is_tail)) = (self.types.len() - 1, self.lanes().expect("stores are in lanes"));
+        let (result, (along, _, is_tail)) = (self.result, self.lanes().expect("stores are in lanes"));
         let dtype = self.types[result].dtype;
         ensure!(along.extent == Expr::ONE || self.along_lanes(offset)?.1 == 1, "the results are not consecutive");
         for (place, &(mut value)) in self.places(result, offset)?.into_iter().zip(values.iter().cycle()) {

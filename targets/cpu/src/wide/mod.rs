@@ -11,7 +11,7 @@ mod registers;
 
 use iced_x86::Code;
 use smallvec::SmallVec;
-use tenon_ir::Expr;
+use tenon_ir::{Expr, Read};
 
 pub use assemble::Machine;
 
@@ -38,6 +38,8 @@ pub struct Wide {
     /// How many of the op's loops the caller runs, but for those that are unrolled.
     pub outer: usize,
     pub slots: Vec<Slot>,
+    /// Reads whose indices come from tensors, with zero for the others. The caller checks and locates them.
+    pub lookups: Vec<Read>,
     /// Indices that it computes in 32 bits.
     pub narrow: Vec<Expr>,
     constants: Vec<[u32; LANES]>,
@@ -48,7 +50,7 @@ pub struct Wide {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Slot {
     Index(Expr),
-    /// The address of an element of an operand, or of the result, which counts as the last.
+    /// The address of an element of a tensor. The operands are numbered first, then the result, then the lookups.
     Address(usize, Expr),
     /// The strip's own.
     Counter,

@@ -1,6 +1,6 @@
 //! Index expressions, as i32.
 
-use tenon_ir::{Atom, Expr, Loop, Range, Term};
+use tenon_ir::{Atom, Expr, Loop, Term};
 
 use super::{Parameter, Writer};
 
@@ -18,15 +18,11 @@ pub fn is_multiple(expr: &Expr, divisor: usize) -> bool {
     divided(expr, divisor).is_some_and(|(_, remainder)| remainder == 0)
 }
 
-pub fn fits_i32(range: Range) -> bool {
-    i32::try_from(range.low).is_ok() && i32::try_from(range.high).is_ok()
-}
-
 impl Writer<'_> {
     /// The value of an index expression.
     pub(super) fn index(&mut self, index: &Expr) -> String {
         // Proofs are about the integers, so they hold for wrapping arithmetic only if this value fits.
-        if !fits_i32(index.range()) && !self.shader.risky.contains(index) {
+        if !index.range().fits_i32() && !self.shader.risky.contains(index) {
             self.shader.risky.push(index.clone());
         }
         self.offset(index)

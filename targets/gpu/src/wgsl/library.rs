@@ -11,7 +11,9 @@ static FUNCTIONS: LazyLock<FxHashMap<String, String>> = LazyLock::new(|| {
             Some("FLOAT") => {
                 [("f32", "1"), ("f64", "2")].map(|(ty, words)| text.replace("FLOAT", ty).replace("WORDS", words)).into()
             }
-            Some("INTEGER") => ["i32", "u32", "i64", "u64"].map(|ty| text.replace("INTEGER", ty).replace("UNSIGNED", &ty.replace('i', "u"))).into(),
+            Some("INTEGER") => ["i32", "u32", "i64", "u64"]
+                .map(|ty| text.replace("INTEGER", ty).replace("UNSIGNED", &ty.replace('i', "u")))
+                .into(),
             _ => vec![text.into()],
         }
     };

@@ -19,7 +19,6 @@ use tenon_ir::{
 };
 
 pub use block::Blocks;
-pub use index::fits_i32;
 pub use memory::padded;
 
 use memory::{Memory, View};
