@@ -42,17 +42,30 @@ rule tile_panels: exact in tiles
 rule call_matrix: real in tiles
   v @ (tensor [..] _) if not is_scheduled(v) and is_product(v) => microkernel(v, "matrix", [product_depth])
 
-# Whether the terms of a reduction are neighbours in memory, and its results are not.
-fn reduces_along_rows(v) = match inner_loops(v) {
-  [.., k] if not known(extent(k) < 8) =>
-    any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
-      for read in reads(body(v))),
-  _ => false,
-}
+# The microkernel takes equal steps and checks no index, so any other factor is read from a copy.
+rule stage_factor: exact in tiles
+  v @ (tensor [.., column] _)
+  if not is_scheduled(v) and is_product(v)
+  for read @ x[..i] in product(v)
+  let order = [j for j in [..take(loops(v), -1), ..inner_loops(v), column] if uses(read, j)]
+  if not all(
+    is_index(j) and known(0 <= j and j < n) and all(stride(j, k) != none for k in order) for [j, n] in zip(i, shape(x)))
+  let copy = tensor [..order] read
+  => with_part(v, read, copy[..order])
+
+# The same goes for what is added to a product.
+rule split_epilogue: exact in tiles
+  v @ (tensor [..i] whole)
+  if not is_scheduled(v) and is_product(v)
+  let [total] = unique(reductions(whole))
+  if not total is whole
+  let sums = microkernel(tensor [..i] total, "matrix", [product_depth])
+  => with_part(v, total, sums[..i])
 
 # A mere transposition is faster one element at a time than by gathers.
 fn is_transposition(v) = body(v) is (_[..] ?? _) and reads(body(v)) is [_] and match moving_loops(v) {
-  [.., i] => uses(body(v), i) and not is_consecutive(body(v), i),
+  [.., i] => not is_consecutive(body(v), i)
+    and any(is_index(j) and not stride(j, i) in [none, 0, 2] for j in indices(body(v))),
   _ => true,
 }
 
@@ -66,6 +79,13 @@ rule call_transpose: exact in tiles
   if is_consecutive(read, j) and upper_bound(extent(j)) >= 8
   let copy = microkernel(tensor [..i, last] read, "transpose", [axis])
   => if read is whole then copy else with_part(v, read, copy[..i, last])
+
+# A strip has lanes of 32 bits, so an i64 that is worked out in those is widened afterwards.
+rule widen_afterwards: exact in tiles
+  v @ (tensor [..i] cast(narrow, i64))
+  if wide_strips == 1 and not is_scheduled(v) and dtype(narrow) == i32 and not narrow is _[..]
+  let stored = tensor [..i] narrow
+  => tensor [..i] i64(stored[..i])
 
 rule call_wide: real in tiles
   v @ (tensor [..] _)

@@ -58,7 +58,8 @@ fn even_rows(extents, v, most) = {
   if len(unknown) > 2 or unknown != [] and 1 < fixed and fixed < 2 * min_thread_rows then fitting else {
     let rows = if fixed > 1 then fixed else prod(extents);
     let shares = clamp(rows // min_thread_rows, 1, machine_threads);
-    max(1, ceil_div(rows, shares * max(1, ceil_div(rows, shares * fitting))))
+    let rounds = if is_static(rows) then max(1, ceil_div(rows, shares * fitting)) else 1;
+    clamp(ceil_div(rows, shares * rounds), 1, fitting)
   }
 }
 

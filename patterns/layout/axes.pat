@@ -41,7 +41,7 @@ rule follow_layout: exact
   v @ (tensor [..] _)
   if not is_product(v)
   let [_, .., last] = moving_loops(v)
-  if not body(v) is _[..]
+  if not is_view(v)
   let main = first(
     read for read in reads(body(v))
     if not is_constant(source(read)) and all(uses(read, i) for i in moving_loops(v)))

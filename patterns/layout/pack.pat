@@ -28,6 +28,16 @@ rule order_sum: exact
   if not ordered is k
   => with_part(v, total, sum [..ordered] term)
 
+# A convolution with one filter has no columns to fill vectors with, so its channels do.
+rule order_single_filter: real
+  v @ (tensor [..] _)
+  if is_reduction(v) and not is_product(v) and factors(v) != none and not reduces_along_rows(v)
+  let [total @ (sum [..k] term)] = reductions(body(v))
+  for j in take(k, -1)
+  if runs_along_rows(v, j) and not uses_any([extent(other) for other in k], k)
+  let others = without(k, [j])
+  => with_part(v, total, sum [..others, j] term)
+
 # With `--precision bf16`, a product with weights rounds both its factors.
 rule round_factors: approximate
   v @ (tensor [.., column] _)
@@ -111,7 +121,7 @@ rule transpose_right: exact
 rule transpose_filter: exact
   v @ (tensor [..] _)
   if is_reduction(v) and not is_product(v) and not is_constant(v)
-  let [.., lane] = moving_loops(v)
+  let [.., lane] = if reduces_along_rows(v) then inner_loops(v) else moving_loops(v)
   for read @ w[..i] in factors(v) ?? []
   if is_weight(w) and not is_consecutive(read, lane)
   let axis = position(i, lane)

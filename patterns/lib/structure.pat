@@ -34,9 +34,10 @@ fact inner_loops(v) = unique([k for e in reductions(body(v)) for k in reduction_
 fact is_map(v) = name(v) == "tensor" and reductions(body(v)) is []
 fn is_reduction(v) = name(v) == "tensor" and not is_map(v)
 
-# Whether v calls a scalar function that costs far more than an addition.
+# Whether v calls a scalar function that costs far more than an addition, or is a table worked out in f64.
 fact is_costly(v) =
   any(true for (exp(_) | log(_) | erf(_) | tanh(_) | sin(_) | cos(_) | atan(_) | pow(_, _)) in parts(body(v)))
+  or inputs(v) is [] and any(true for cast(_, f64) in parts(body(v)))
 
 # How often the innermost part of the body runs.
 fact trips(v) = count(v) * terms(v)
@@ -67,6 +68,13 @@ fact is_consecutive(read, k) = {
     and not uses(take(indices(read), axis), k)
     and is_index(indices(read)[axis]) and stride(indices(read)[axis], k) is 1
 }
+
+# Whether the terms of a reduction are neighbours in memory, and its results are not.
+fn reduces_along_rows(v) = inner_loops(v) is [.., _] and runs_along_rows(v, inner_loops(v)[-1])
+
+fn runs_along_rows(v, k) = not known(extent(k) < 8)
+  and any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
+    for read in reads(body(v)))
 
 # The numbers by which some reads divide a loop, greatest first, if they divide its extent too.
 fn divisors(i, some_reads) = {
@@ -147,13 +155,16 @@ fact dot(v) = first(
 
 fn dot_batch_axes(v) = [axis for [axis, i] in enumerate(take(loops(v), -1)) if uses(dot(v)[1], i)]
 
+# Whether a loop moves, and stays on an axis of n elements. Otherwise each tile would compute the whole axis.
+fn covers(n, i) = not i is 0 and (extent(i) is n or known(extent(i) <= n))
+
 # For each axis of v, the axis of `root` that it runs in step with on every path between them, or none.
 fact axes_in(v, root) =
   if v == root then all_axes(v)
   else {
     let paths = [
-      [match position(loops(u), j) { none => none, axis => if j is 0 then none else axes_in(u, root)[axis] }
-        for j in indices(read)]
+      [match position(loops(u), j) { axis if axis != none and covers(n, j) => axes_in(u, root)[axis], _ => none }
+        for [j, n] in zip(indices(read), shape(v))]
       for u in users(v) if is_structured(u) for read in reads_of(u, v)
     ];
     [match unique([path[axis] for path in paths]) { [only] => only, _ => none } for axis in all_axes(v)]

@@ -24,7 +24,7 @@ fn repeated(i, n, before, after, mode) =
 fn folded(j, n, mode) = match mode {
   "edge" => clamp(j, 0, n - 1),
   "wrap" => j % n,
-  _ => { let period = max(1, 2 * n - 2); min(j % period, period - j % period) },
+  _ => { let period = max(1, 2 * n - 2); clamp(min(j % period, period - j % period), 0, n - 1) },
 }
 
 op onnx.Tile(x, repeats) since 6 = {

@@ -57,5 +57,7 @@ op onnx.ArgMin(x; axis = 0, keepdims = 1, select_last_index = 0) since 1 =
 fn place_of(x, extreme, axis, last) = tensor [..i < shape(extreme)] {
   let n = shape(x)[axis];
   let found = k -> { let e = x[..splice(i, axis, [k])]; e == extreme[..i] or e != e };
-  if last == 1 then max [k < n] select(found(k), k, 0) else min [k < n] select(found(k), k, n - 1)
+  let narrow = if known(n <= highest(i32)) then i32 else i64;
+  let place = pair -> select(found(pair[0]), cast(pair[0], narrow), cast(pair[1], narrow));
+  i64(if last == 1 then max [k < n] place([k, 0]) else min [k < n] place([k, n - 1]))
 }

@@ -20,8 +20,14 @@ op onnx.Resize(
     let sharpness = if antialias == 1 then min(scale, 1) else 1.0;
     let place = j -> source_position(f64(j), n, size, scale, start, end, coordinate_transformation_mode);
     let rounding = if nearest_mode != "simple" then nearest_mode else if scale < 1 then "ceil" else "floor";
+    let times = first(
+      times for times in range(2, 33)
+      if known(size == times * n) and (keep_aspect_ratio_policy == "stretch" and given(sizes) != none
+        or known(scale == times)));
     let sampled =
-      if mode == "nearest" then gather(y, tensor [j < size] clamp(nearest(place(j), rounding), 0, n - 1); axis)
+      if mode == "nearest" and times != none and repeats_evenly(coordinate_transformation_mode, rounding)
+        then tensor [..i < splice(shape(y), axis, [size])] y[..splice(i, axis, [i[axis] // times])]
+      else if mode == "nearest" then gather(y, tensor [j < size] clamp(nearest(place(j), rounding), 0, n - 1); axis)
       else interpolated(y, axis, size, place, mode, cubic_coeff_a, sharpness, exclude_outside);
     if crops then tensor [..i < shape(sampled)]
       if place(i[axis]) < 0 or place(i[axis]) > n - 1 then cast(extrapolation_value, dtype(x)) else sampled[..i]
@@ -74,6 +80,11 @@ fn source_position(j, n, size, scale, start, end, mode) = {
   }
 }
 
+# Whether enlarging by a whole number repeats each pixel that often.
+fn repeats_evenly(mode, rounding) =
+  if rounding == "floor" then mode in ["asymmetric", "tf_half_pixel_for_nn"]
+  else rounding != "ceil" and mode in ["half_pixel", "pytorch_half_pixel"]
+
 fn nearest(place, mode) = i64(match mode {
   "floor" => floor(place),
   "ceil" => ceil(place),
@@ -92,14 +103,14 @@ fn filter_weight(d, mode, a) =
 fn interpolated(x, axis, size, place, mode, a, sharpness, exclude_outside) = {
   let [n, reach] = [shape(x)[axis], i64(ceil((if mode == "linear" then 1.0 else 2.0) / sharpness))];
   let sample = at -> i64(floor(place(at[0]))) - reach + 1 + at[1];
-  let weights = tensor [j < size, tap < 2 * reach] {
+  let weights = tensor [tap < 2 * reach, j < size] {
     let k = sample([j, tap]);
     if exclude_outside == 1 and (k < 0 or k >= n) then 0 else filter_weight(abs(f64(k) - place(j)) * sharpness, mode, a)
   };
   let wide = if dtype(x) == f64 then f64 else f32;
-  let shares = cast(weights / reduce_sum(weights; axes = [1]), wide);
-  let samples = tensor [j < size, tap < 2 * reach] clamp(sample([j, tap]), 0, n - 1);
+  let shares = cast(weights / reduce_sum(weights; axes = [0]), wide);
+  let samples = tensor [tap < 2 * reach, j < size] clamp(sample([j, tap]), 0, n - 1);
   tensor [..i < splice(shape(x), axis, [size])]
-    cast(sum [tap < 2 * reach] shares[i[axis], tap] * cast(x[..splice(i, axis, [samples[i[axis], tap]])], wide),
+    cast(sum [tap < 2 * reach] shares[tap, i[axis]] * cast(x[..splice(i, axis, [samples[tap, i[axis]]])], wide),
       dtype(x))
 }

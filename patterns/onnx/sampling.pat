@@ -27,9 +27,9 @@ op onnx.GridSample(x, grid; align_corners = 0, mode = "bilinear", padding_mode =
 # The pixel that stands in for j on an axis of extent n.
 fn padded_pixel(j, n, mode, align_corners) = match mode {
   "zeros" => j,
-  "border" => clamp(j, 0, n - 1),
+  "border" => clamp(j, 0, i32(n - 1)),
   "reflection" => {
-    let period = max(1, 2 * (n - align_corners));
+    let period = i32(max(1, 2 * (n - align_corners)));
     let k = rem(rem(j, period) + period, period);
     min(k, period - 1 + align_corners - k)
   },
@@ -38,8 +38,9 @@ fn padded_pixel(j, n, mode, align_corners) = match mode {
 # The pixels around each of some places on one axis, and their weights. Both have a new last axis.
 fn sampling_taps(places, mode) = {
   let [reach, back] = match mode { "nearest" => [1, 0], "linear" => [2, 0], "cubic" => [4, 1] };
+  let far = shift_left(1, 30);
   let pixels = tensor [..i < shape(places), tap < reach]
-    i64(if mode == "nearest" then round(places[..i]) else floor(places[..i])) + tap - back;
+    i32(clamp(if mode == "nearest" then round(places[..i]) else floor(places[..i]), -far, far)) + i32(tap - back);
   let weights = tensor [..i < shape(places), tap < reach]
     if mode == "nearest" then cast(1, dtype(places))
     else filter_weight(abs(places[..i] - floor(places[..i]) + (back - tap)), mode, -0.75);
@@ -49,7 +50,7 @@ fn sampling_taps(places, mode) = {
 # One sample of a plane of x, given the taps of each axis and the sample's indices in them. Outside, x is zero.
 fn blend_taps(x, plane, taps, i) = sum [..k < [shape(pixels)[-1] for [pixels, _] in taps]]
   prod([weights[..i, j] for [[_, weights], j] in zip(taps, k)])
-    * (x[..plane, ..[pixels[..i, j] for [[pixels, _], j] in zip(taps, k)]] ?? 0)
+    * (x[..plane, ..[i64(pixels[..i, j]) for [[pixels, _], j] in zip(taps, k)]] ?? 0)
 
 op onnx.AffineGrid(theta: _[batch, rows, columns], size; align_corners = 0) since 20 = through_floats(theta, wide -> {
   let space = drop(extents(size), 2);

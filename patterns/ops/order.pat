@@ -38,14 +38,16 @@ op argsort(x; axis, count, descending = false) = {
   tensor [..i < splice(shape(x), axis, [count])] positions[..splice(i, axis, []), i[axis]]
 }
 
-# An i64 that orders as e does.
+# An i32 or i64 that orders as e does.
 fn sort_key(e) =
   if dtype(e) == u64 then bit_xor(i64(e), lowest(i64))
   else if is_float(dtype(e)) then {
-    let magnitude = to_bits(abs(f64(e)));
-    if e != e then highest(i64) else if e < 0 then -magnitude else magnitude
+    let [wide, key] = if dtype(e) == f64 then [f64, i64] else [f32, i32];
+    let magnitude = cast(to_bits(abs(cast(e, wide))), key);
+    if e != e then cast(highest(key), key) else if e < 0 then 0 - magnitude else magnitude
   }
-  else i64(e)
+  else if dtype(e) in [u32, i64] then i64(e)
+  else i32(e)
 
 # The positions at which a vector is true, in order.
 op true_positions(mask: bool[n]) = {

@@ -9,7 +9,7 @@ fn repeats_rows(x) = is_structured(x) and match [loops(x), body(x)] {
 rule inline_repetition: exact
   v @ (tensor [..] _)
   for x in inputs(v)
-  if repeats_rows(x)
+  if repeats_rows(x) and not is_view(v)
   => inline(v, x)
 
 rule inline_reshaped_repetition: exact

@@ -174,3 +174,54 @@ fn an_index_beyond_32_bits_is_still_a_number() {
         assert_eq!(run(&program, &Options::default(), &[&x]).unwrap()[0].get(16).to_f64(), 16e9);
     }
 }
+
+#[test]
+fn wide_strips_gather_what_is_not_evenly_spaced() {
+    for_seeds(8, |rng| {
+        let (rows, n, options) = (rng.usize(2..6), rng.usize(20..120), Options::default());
+        let (x, nest) = (noise(rng, DType::F32, &[rows, n]), format!("tensor [i < {rows}, j < {n}]"));
+        for read in ["%x[i, j // 2]", "%x[i, j // 3]", "%x[i, min(2 * j, 17)]", "%x[i, 2 * j - 3] ?? 5"] {
+            check(&options, &format!("{nest} -({read})"), &x, &[], "wide", 0.0);
+        }
+        for dtype in [DType::I32, DType::I64] {
+            let mut places = |bound: i64| {
+                let numbers = Vec::from_iter((0..rows * n).map(|_| Number::from(rng.i64(-bound..bound)).cast(dtype)));
+                [Tensor::from_numbers(dtype, vec![rows, n], numbers).unwrap()]
+            };
+            check(&options, "onnx.GatherElements(%x, %w0; axis = 1)", &x, &places(n as i64), "wide", 0.0);
+            check(&options, &format!("{nest} %x[i64(%w0[i, j]), 3] ?? 7"), &x, &places(9), "wide", 0.0);
+        }
+    });
+}
+
+#[test]
+fn a_gather_reports_any_lane_that_is_out_of_range() {
+    let program = "input \"x\" %x: f32[20]\ninput \"i\" %i: i64[$n]\n%y = onnx.Gather(%x, %i)\noutput \"y\" %y";
+    let x = noise(&mut Rng::with_seed(0), DType::F32, &[20]);
+    for (place, wrong) in [(0, 20), (17, -21), (69, 1 << 32), (66, i64::MIN), (3, (1 << 32) - 1)] {
+        let mut ids = [-20_i64; 70];
+        let outcome = |ids: &[i64]| run(program, &Options::default(), &[&x, &Tensor::from_slice(&[70], ids).unwrap()]);
+        assert_eq!(outcome(&ids).unwrap()[0].get(place), x.get(0));
+        ids[place] = wrong;
+        assert_error(outcome(&ids), "out of range");
+    }
+}
+
+/// Each of these would be right but many times slower without the microkernel.
+#[test]
+fn products_with_awkward_symbolic_extents_reach_the_microkernel() {
+    for (input, value) in [
+        ("f32[$n, 8]", "tensor [i < 60 * $n + 1, f < 64] sum [c < 8] %x[i, c] * %w[c, f]"),
+        ("f32[$n, $m, 8]", "tensor [i < $n, f < 64] sum [c < 8] %x[i, 0, c] * %w[c, f]"),
+        ("f32[$n, 8]", "tensor [i < 2 * $n, f < 64] sum [c < 8] %x[i // 2, c] * %w[c, f]"),
+        ("f32[$n, 64]", "tensor [i < $n, f < 64] (sum [c < 8] %x[i, c] * %w[c, f]) + %x[3, f]"),
+    ] {
+        let text = format!(
+            "tenon 1\ninput \"x\" %x: {input}\n%w = tensor [c < 8, f < 64] sin(f32(c + f))\n%y = {value}\noutput \"y\" %y"
+        );
+        let compiler = tenon::Compiler::new(&Options::default()).unwrap();
+        let mut program = compiler.import(&Source::text(&text)).unwrap();
+        compiler.optimize(&mut program, Default::default()).unwrap();
+        assert!(tenon::ir::print(&program).text.contains("matrix"), "{text}");
+    }
+}

@@ -10,7 +10,8 @@ pub enum Primitive {
     /// A copy of `T[rows, width]` into which each row of `T[n, width]` is written, in order, at the row that `i64[n]`
     /// gives. With a function, it is combined with what is there. A row out of range is a run-time error.
     Scatter(Option<Function>),
-    /// The positions of at most this many least keys in each row of `i64[rows, n]`, least first. The sort is stable.
+    /// The positions of at most this many least keys in each row of an i32 or i64 matrix, least first. The sort is
+    /// stable.
     Sort(Expr),
 }
 
@@ -38,7 +39,7 @@ impl Primitive {
             {
                 Ok(target.clone())
             }
-            (Primitive::Sort(count), &[keys]) if (keys.rank(), keys.dtype) == (2, DType::I64) => {
+            (Primitive::Sort(count), &[keys]) if keys.rank() == 2 && matches!(keys.dtype, DType::I32 | DType::I64) => {
                 Ok(Type::new(DType::I64, [keys.shape[0].clone(), count.lesser(&keys.shape[1])]))
             }
             _ => {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Graph, Loop, Op, OpKind, Region, Result, Tiles, Value, ensure};
+use crate::{Expr, Graph, Loop, Op, OpKind, Region, Result, Tiles, Value, ensure};
 
 impl Graph {
     /// Copies into a new region the ops that some outputs depend on, as far up as `inside` holds. Returns the region
@@ -89,7 +89,7 @@ impl Tiles {
                 "axis {} is tiled twice",
                 it.axis
             );
-            ensure!(it.size.range().low >= 1, "the tile size `{}` may be less than 1", it.size);
+            ensure!(Expr::ONE.is_at_most(&it.size), "the tile size `{}` may be less than 1", it.size);
             crate::structured::check_index(&it.size, outer)?;
         }
         let (body, expected) = (&self.body, self.tile_type());

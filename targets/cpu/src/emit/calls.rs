@@ -33,7 +33,7 @@ impl Emitter<'_> {
             for read in &wide.lookups {
                 let looked_up = (0..read.indices.len()).filter(|&axis| read.indices[axis].as_index().is_none());
                 if let Some(inside) = this.in_range(read, looked_up.map(|axis| (axis, Expr::ZERO)))? {
-                    this.check_read(inside, read);
+                    this.check_read(inside, read.tensor as usize);
                 }
                 views.push(View { base: this.read_address(read)?, ..this.operands[read.tensor as usize].clone() });
             }
@@ -41,11 +41,19 @@ impl Emitter<'_> {
                 let value = match slot {
                     Slot::Index(index) => this.index(index),
                     Slot::Address(tensor, at) => this.address(&views[*tensor], at),
+                    Slot::Fault(_) => this.integer(0),
                     Slot::Counter => continue,
                 };
                 this.set_field(slots, 8 * number, value);
             }
             this.builder.ins().call_indirect(signature, entry, &[slots]);
+            for (number, slot) in wide.slots.iter().enumerate() {
+                if let Slot::Fault(operand) = *slot {
+                    let fault = this.builder.ins().load(ir::types::I64, DATA, slots, 8 * number as i32);
+                    let inside = this.builder.ins().icmp_imm_s(ir::condcodes::IntCC::Equal, fault, 0);
+                    this.check_read(inside, operand);
+                }
+            }
             Ok(())
         })?;
         Ok(true)

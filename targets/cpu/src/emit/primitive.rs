@@ -66,7 +66,9 @@ impl Emitter<'_> {
             let arguments = [keys, result].map(|view| {
                 [this.address(view, &(rows[0].position() * &view.strides[0])), this.index(&view.ty.shape[1])]
             });
-            let sorted = this.call(runtime::sort as *const (), arguments.as_flattened(), true)[0];
+            let sort =
+                if keys.ty.dtype.size() == 4 { runtime::sort::<i32> as *const () } else { runtime::sort::<i64> as _ };
+            let sorted = this.call(sort, arguments.as_flattened(), true)[0];
             this.check(sorted, "there is not enough memory to sort");
             Ok(())
         })

@@ -21,23 +21,27 @@ pub extern "C" fn cast(from: usize, to: usize, bits: u64) -> u64 {
 /// # Safety
 ///
 /// There must be that many elements at each address, and `count` must be from one to `length`.
-pub unsafe extern "C" fn sort(keys: *const i64, length: usize, positions: *mut i64, count: usize) -> usize {
+pub unsafe extern "C" fn sort<Key: Copy + Ord>(
+    keys: *const Key,
+    length: usize,
+    positions: *mut i64,
+    count: usize,
+) -> usize {
     let (mut pairs, room) = (Vec::new(), length.min(2 * count + 16));
     if pairs.try_reserve_exact(room).is_err() {
         return 0;
     }
     // Whenever the candidates fill their room, the best stay and set the bar for later ones.
     let mut bar = None;
-    for position in 0..length {
-        // SAFETY: the caller vouches for the keys.
-        let key = unsafe { keys.add(position).read_unaligned() };
-        if bar.is_none_or(|bar| key < bar) {
-            if pairs.len() == room {
-                bar = Some(pairs.select_nth_unstable(count - 1).1).map(|&mut (key, _)| key);
-                pairs.truncate(count);
-            }
-            pairs.push((key, position as i64));
+    // SAFETY: the caller vouches for the keys.
+    let key_at = |position: usize| unsafe { keys.add(position).read_unaligned() };
+    let mut rest = 0..length;
+    while let Some(position) = rest.find(|&position| bar.is_none_or(|bar| key_at(position) < bar)) {
+        if pairs.len() == room {
+            bar = Some(pairs.select_nth_unstable(count - 1).1).map(|&mut (key, _)| key);
+            pairs.truncate(count);
         }
+        pairs.push((key_at(position), position as i64));
     }
     pairs.select_nth_unstable(count - 1).0.sort_unstable();
     for (place, (_, position)) in pairs[..count].iter().enumerate() {

@@ -118,15 +118,15 @@ impl Emitter<'_> {
             (None, _) => load(self)?,
             (Some(inside), Some(default)) => self.branch(inside, load, |this| Ok(smallvec![this.scalar(default)?]))?,
             (Some(inside), None) => {
-                self.check_read(inside, read);
+                self.check_read(inside, read.tensor as usize);
                 load(self)?
             }
         };
         Ok(values[0])
     }
 
-    pub(super) fn check_read(&mut self, inside: ir::Value, read: &Read) {
-        let ty = &self.operands[read.tensor as usize].ty;
+    pub(super) fn check_read(&mut self, inside: ir::Value, operand: usize) {
+        let ty = &self.operands[operand].ty;
         self.check(inside, &format!("an index is out of range for a tensor of {ty}"));
     }
 

@@ -11,8 +11,8 @@ use super::lower::{Lowering, Vectors};
 use super::{LANES, Step, Vector};
 
 /// Predicates of comparisons. All but the unordered one mean the same for integers.
-const EQUAL: u8 = 0;
-const LESS: u8 = 1;
+pub const EQUAL: u8 = 0;
+pub const LESS: u8 = 1;
 const LESS_EQUAL: u8 = 2;
 const UNORDERED: u8 = 3;
 pub const NOT_EQUAL: u8 = 4;

@@ -113,6 +113,13 @@ impl Assembler {
                     let result = self.define(registers, now, result);
                     self.load(code, result, place, only.is_some(), offsets, is_tail);
                 }
+                Step::Require { inside, slot: fault, is_tail } => {
+                    let inside = self.register(registers, now, inside);
+                    let test = EVEX_Vptestnmd_kr_k1_zmm_zmmm512b32;
+                    self.masked(test, &[K2.into(), inside, inside], tail_mask(is_tail), false);
+                    self.emit(VEX_Kmovq_r64_kr, &[R8.into(), K2.into()]);
+                    self.emit(Or_rm64_r64, &[slot(fault), R8.into()]);
+                }
                 Step::Store { code, place, value, is_tail } => {
                     let operands = [self.register(registers, now, value), Operand::Memory(self.address(place))];
                     let rounding = (code == EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae).then_some(Operand::Number(0));
@@ -185,8 +192,9 @@ impl Assembler {
         is_tail: bool,
     ) {
         let step = if let Place::Memory { step, .. } = place { step } else { 0 };
+        let is_moving = step != 0 || offsets.is_some();
         let (mut memory, mut mask) =
-            (self.address(place), if is_tested { K3 } else { tail_mask(is_tail && step != 0) });
+            (self.address(place), if is_tested { K3 } else { tail_mask(is_tail && is_moving) });
         if code == EVEX_Vmovdqu8_zmm_k1z_zmmm512 {
             self.mask_of_bytes(step, is_tail);
             mask = K2;

@@ -8,6 +8,7 @@ use tenon_ir::{
     ensure,
 };
 
+use super::gather::is_scattered;
 use super::{Amount, LANES, MAX_TOTALS, Pace, Repeat, Settings, Slot, Step, Vector, Wide};
 
 /// A reduction with no more terms than this becomes straight code. So do the unrolled axes, with this many positions.
@@ -54,7 +55,7 @@ impl Wide {
         let mut axes: Vec<usize> = (0..op.loops.len()).filter(is_loop).collect();
         let lanes = axes.pop_if(|_| !settings.along_reductions).map(|axis| op.loops[axis].clone());
         let lanes = lanes.unwrap_or(Loop { id: u64::MAX, extent: Expr::ONE });
-        let outer = axes.iter().rposition(|&axis| !is_linear(op, axis, operands)).map_or(0, |at| axes[at] + 1);
+        let outer = axes.iter().rposition(|&axis| !is_linear(op, axis, &lanes, operands)).map_or(0, |at| axes[at] + 1);
         let loops: Vec<Loop> = axes.iter().filter(|&&axis| axis >= outer).map(|&axis| op.loops[axis].clone()).collect();
 
         let unrolled: Option<Vec<Loop>> = settings.unrolled.iter().map(|&axis| op.loops.get(axis).cloned()).collect();
@@ -86,7 +87,7 @@ impl Wide {
 }
 
 /// Whether all that depends on an axis moves by equal steps along it, whatever the inner loops are at.
-fn is_linear(op: &Structured, axis: usize, operands: &[Type]) -> bool {
+fn is_linear(op: &Structured, axis: usize, lanes: &Loop, operands: &[Type]) -> bool {
     let along = &op.loops[axis];
     let moves_evenly = |index: &Expr| index.stride(along).is_some_and(|it| it.level() < Some(Loop::FIRST_ELEMENT));
     let mut pending = vec![&op.body];
@@ -104,6 +105,7 @@ fn is_linear(op: &Structured, axis: usize, operands: &[Type]) -> bool {
             {
                 continue;
             }
+            Node::Read(read) if is_scattered(read, lanes) => true,
             Node::Read(read) => read.indices.iter().all(|index| index.as_index().is_some() || !index.uses(along)),
             _ => true,
         };
@@ -144,6 +146,7 @@ impl Lowering {
                 Node::Number(number) => smallvec![this.number(*number)?],
                 Node::Index(index) => this.index(index)?,
                 Node::Read(read) => this.read(read)?,
+                Node::Cast(inner) if let Some(float) = bits_of(inner, scalar.dtype()) => this.value(float)?,
                 Node::Cast(inner) => this.each(&[inner], |this, it| this.cast(it[0], inner.dtype(), scalar.dtype()))?,
                 Node::Apply(function, arguments) => this.application(*function, arguments)?,
                 Node::Reduce(reduce) => this.reduction(scalar, reduce)?,
@@ -196,6 +199,10 @@ impl Lowering {
             (along, Pace::Vectors { count, .. }) => Some((along, count, false)),
             (along, Pace::Tail { .. }) => Some((along, 1, true)),
         })
+    }
+
+    pub fn is_tail(&self) -> bool {
+        self.lanes().is_some_and(|(.., is_tail)| is_tail)
     }
 
     fn nest(&mut self, loops: &[Loop], body: Body) -> Result<()> {
@@ -308,6 +315,12 @@ impl Lowering {
         }
         Ok(total)
     }
+}
+
+/// The f32 whose bits a cast to this type takes. A lane holds both alike.
+fn bits_of(scalar: &Scalar, to: DType) -> Option<&Scalar> {
+    let Node::Apply(Function::ToBits, arguments) = scalar.node() else { return None };
+    Some(&arguments[0]).filter(|it| it.dtype() == DType::F32 && matches!(to, DType::I32 | DType::U32))
 }
 
 fn has_reduction(scalar: &Scalar) -> bool {

@@ -7,6 +7,7 @@ use tenon_ir::{
 };
 
 use super::arithmetic::NOT_EQUAL;
+use super::gather::is_scattered;
 use super::lower::{Lowering, Vectors};
 use super::{Amount, LANES, Pace, Place, Slot, Step, Vector};
 
@@ -14,16 +15,24 @@ use super::{Amount, LANES, Pace, Place, Slot, Step, Vector};
 const LARGE_EXTENT: i64 = 1 << 27;
 
 impl Lowering {
-    /// An index, as an i32.
-    pub fn index(&mut self, index: &Expr) -> Result<Vectors> {
+    pub fn ensure_narrow(&mut self, index: &Expr) -> Result<()> {
         if !index.range().fits_i32() {
             let large =
                 |atom: &Atom| if let Atom::Symbol(it) = atom { Some(it.max.min(LARGE_EXTENT).into()) } else { None };
             ensure!(index.substitute(&large).range().fits_i32(), "the index {index} may need 64 bits");
             self.wide.narrow.push(index.clone());
         }
+        Ok(())
+    }
+
+    /// An index, as an i32.
+    pub fn index(&mut self, index: &Expr) -> Result<Vectors> {
+        self.ensure_narrow(index)?;
         if let Some(constant) = index.as_constant() {
             return Ok(smallvec![self.splat(constant as u32)]);
+        }
+        if let Some((lanes, ..)) = self.lanes().filter(|(lanes, ..)| index.stride(lanes).is_none()) {
+            return self.uneven_index(index, &lanes);
         }
         let (start, step) = self.along_lanes(index)?;
         let first = self.outside(&|it| start.uses(it), |this| {
@@ -46,7 +55,14 @@ impl Lowering {
 
     pub fn read(&mut self, read: &Read) -> Result<Vectors> {
         let (operand, ty) = (read.tensor as usize, self.types[read.tensor as usize].clone());
-        let Some(indices) = read.plain_indices() else { return self.lookup(read) };
+        let offset = read.plain_indices().map(|indices| Access::offset(&indices, &dense_strides(&ty.shape)));
+        if let Some((lanes, ..)) = self.lanes()
+            && is_scattered(read, &lanes)
+            && offset.as_ref().is_none_or(|it| it.stride(&lanes).is_none())
+        {
+            return self.gather(read, &lanes);
+        }
+        let Some((indices, offset)) = read.plain_indices().zip(offset) else { return self.lookup(read) };
         let mut inside = Scalar::from(Number::from(true));
         for (index, extent) in indices.iter().zip(ty.shape.iter()).filter(|(index, extent)| !index.is_within(extent)) {
             ensure!(read.default.is_some(), "a read may be out of range");
@@ -59,22 +75,27 @@ impl Lowering {
         }
         let is_sure = inside.as_number().is_some_and(Number::is_true);
         let inside = (!is_sure).then(|| self.value(&inside)).transpose()?;
-        let offset = Access::offset(&indices, &dense_strides(&ty.shape));
-        let default =
-            read.default.as_ref().filter(|it| inside.is_some() && it.as_number().is_none_or(|it| it.to_bits() != 0));
-        let was_optional = std::mem::replace(&mut self.is_optional, true);
-        let default = default.map(|it| self.value(it)).transpose()?;
-        self.is_optional = was_optional;
         let places = self.places(operand, &offset)?;
-        let count = [&inside, &default].into_iter().flatten().map(Vectors::len).fold(places.len(), usize::max);
+        let count = places.len().max(inside.as_ref().map_or(1, Vectors::len));
+        let load =
+            |n: usize| self.element(ty.dtype, places[n % places.len()], inside.as_ref().map(|it| it[n % it.len()]));
+        let loaded = (0..count).map(load).collect::<Result<_>>()?;
+        self.or_default(loaded, inside, read)
+    }
+
+    /// Puts a read's default in the lanes that were not loaded, which hold zero.
+    pub fn or_default(&mut self, loaded: Vectors, inside: Option<Vectors>, read: &Read) -> Result<Vectors> {
+        let default = read.default.as_ref().filter(|it| it.as_number().is_none_or(|it| it.to_bits() != 0));
+        let Some((inside, default)) = inside.zip(default) else { return Ok(loaded) };
+        let was_optional = std::mem::replace(&mut self.is_optional, true);
+        let default = self.value(default)?;
+        self.is_optional = was_optional;
         let vector = |n: usize| {
-            let only = inside.as_ref().map(|it| it[n % it.len()]);
-            let loaded = self.element(ty.dtype, places[n % places.len()], only)?;
-            let Some((only, default)) = only.zip(default.as_ref()) else { return Ok(loaded) };
-            let inputs = [only, self.splat(0), loaded, default[n % default.len()]];
-            Ok(self.blend(EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8, NOT_EQUAL, inputs))
+            let inputs =
+                [inside[n % inside.len()], self.splat(0), loaded[n % loaded.len()], default[n % default.len()]];
+            self.blend(EVEX_Vpcmpd_kr_k1_zmm_zmmm512b32_imm8, NOT_EQUAL, inputs)
         };
-        (0..count).map(vector).collect()
+        Ok((0..loaded.len().max(default.len())).map(vector).collect())
     }
 
     /// The caller may fail on a lookup, so the op must be sure to make it.
@@ -129,7 +150,7 @@ impl Lowering {
     }
 
     /// The slot that holds an index, or the address of an element of a tensor, at the loops' current positions.
-    fn slot(&mut self, tensor: Option<usize>, index: &Expr) -> Result<usize> {
+    pub fn slot(&mut self, tensor: Option<usize>, index: &Expr) -> Result<usize> {
         let wanted = tensor.map_or_else(|| Slot::Index(index.clone()), |tensor| Slot::Address(tensor, index.clone()));
         self.outside(&|it| index.uses(it), |this| {
             if let Some(&known) = this.scope().slots.get(&wanted) {
@@ -161,6 +182,30 @@ impl Lowering {
         Ok((start, step.ok_or_else(|| Error(format!("the lanes of `{index}` are too far apart")))? as i32))
     }
 
+    /// Where each vector of a read starts, if it is surely in range.
+    pub fn places_of(&mut self, read: &Read) -> Result<Vec<Place>> {
+        let shape = self.types[read.tensor as usize].shape.clone();
+        let Some(indices) = read.plain_indices().filter(|_| read.is_inside(&shape)) else {
+            bail!("a read may be out of range")
+        };
+        self.places(read.tensor as usize, &Access::offset(&indices, &dense_strides(&shape)))
+    }
+
+    /// Two loads and a shuffle are faster than a gather. The second starts early, so as to end at the last element.
+    fn every_other(&mut self, place: Place, only: Option<Vector>) -> Vector {
+        let [first, second] = [0, LANES - 1].map(|start| {
+            let wanted = only.map(|only| {
+                let owners = self.constant(std::array::from_fn(|lane| (start + lane) as u32 / 2));
+                let used = self.constant(std::array::from_fn(|lane| (start + lane + 1) as u32 % 2));
+                let spread = self.compute(EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32, &[owners, only]);
+                self.compute(EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32, &[spread, used])
+            });
+            self.load(EVEX_Vmovups_zmm_k1z_zmmm512, place.moved(4 * start as i32), wanted, None)
+        });
+        let order = self.constant(std::array::from_fn(|lane| (2 * lane + lane / 8) as u32));
+        self.compute(EVEX_Vpermt2d_zmm_k1z_zmm_zmmm512b32, &[first, order, second])
+    }
+
     /// Where each vector of a trip starts.
     fn places(&mut self, tensor: usize, offset: &Expr) -> Result<Vec<Place>> {
         let (size, (start, step)) = (self.types[tensor].dtype.size() as i32, self.along_lanes(offset)?);
@@ -171,7 +216,7 @@ impl Lowering {
         Ok((0..self.lanes().filter(|_| step != 0).map_or(1, |(_, count, _)| count)).map(place).collect())
     }
 
-    fn element(&mut self, dtype: DType, place: Place, only: Option<Vector>) -> Result<Vector> {
+    pub fn element(&mut self, dtype: DType, place: Place, only: Option<Vector>) -> Result<Vector> {
         let Place::Memory { step, .. } = place else { unreachable!("tensors are in memory") };
         let (size, is_plain) = (dtype.size(), dtype.is_integer() && dtype.bits() >= 8);
         let code = match (size, step / size as i32) {
@@ -186,6 +231,7 @@ impl Lowering {
             (1, 0) => EVEX_Vpbroadcastb_zmm_k1z_xmmm8,
             (2, 0) => EVEX_Vpbroadcastw_zmm_k1z_xmmm16,
             (4, 0) => EVEX_Vpbroadcastd_zmm_k1z_xmmm32,
+            (4, 2) if !self.is_tail() => return Ok(self.every_other(place, only)),
             (4, _) => EVEX_Vpgatherdd_zmm_k1_vm32z,
             (1, 2..=4) => EVEX_Vmovdqu8_zmm_k1z_zmmm512,
             _ => bail!("a wide strip cannot read {dtype} in steps of {step} bytes"),
@@ -200,8 +246,14 @@ impl Lowering {
         if is_plain && step == size as i32 { Ok(bits) } else { self.decoded(bits, dtype) }
     }
 
-    fn load(&mut self, code: iced_x86::Code, place: Place, only: Option<Vector>, offsets: Option<Vector>) -> Vector {
-        let is_tail = self.lanes().is_some_and(|(.., is_tail)| is_tail);
+    pub fn load(
+        &mut self,
+        code: iced_x86::Code,
+        place: Place,
+        only: Option<Vector>,
+        offsets: Option<Vector>,
+    ) -> Vector {
+        let is_tail = self.is_tail();
         self.computing(|result| Step::Load { result, code, place, only, offsets, is_tail })
     }
 

@@ -1,10 +1,13 @@
 //! Wide strips: the inner loops of a structured op as AVX-512 code, since Cranelift's vectors stop at 128 bits.
 //!
-//! A strip is a nest of counted loops in which every address moves by equal steps. The kernel around it runs any other
-//! loops, and works out its arguments. Each read is proved in range, or masked to the lanes that are.
+//! A strip is a nest of counted loops in which every address moves by equal steps, or is gathered. The kernel around it
+//! runs any other loops, and works out its arguments.
+//!
+//! Each read is proved in range, or masked to the lanes that are.
 
 mod arithmetic;
 mod assemble;
+mod gather;
 mod lower;
 mod memory;
 mod registers;
@@ -52,6 +55,8 @@ pub enum Slot {
     Index(Expr),
     /// The address of an element of a tensor. The operands are numbered first, then the result, then the lookups.
     Address(usize, Expr),
+    /// It must start as zero, and stays so unless a read of this operand is out of range.
+    Fault(usize),
     /// The strip's own.
     Counter,
 }
@@ -108,6 +113,12 @@ enum Step {
         offsets: Option<Vector>,
         is_tail: bool,
     },
+    /// Sets a slot to something other than zero if `inside` is zero in any lane.
+    Require {
+        inside: Vector,
+        slot: usize,
+        is_tail: bool,
+    },
     Store {
         code: Code,
         place: Place,
@@ -142,6 +153,13 @@ enum Pace {
     Tail { is_first: bool },
 }
 
+impl Place {
+    fn moved(self, bytes: i32) -> Place {
+        let Place::Memory { slot, offset, step } = self else { unreachable!("tensors are in memory") };
+        Place::Memory { slot, offset: offset + bytes, step }
+    }
+}
+
 impl Step {
     /// Visits each vector that it reads, inside loops too.
     fn reads(&self, visit: &mut impl FnMut(Vector)) {
@@ -150,6 +168,7 @@ impl Step {
             Step::Blend { inputs, .. } => inputs.iter().copied().for_each(visit),
             Step::Position { .. } => {}
             Step::Load { only, offsets, .. } => only.iter().chain(offsets).copied().for_each(visit),
+            Step::Require { inside, .. } => visit(*inside),
             Step::Store { value, .. } | Step::Assign { value, .. } => visit(*value),
             Step::Loop(repeat) => repeat.body.iter().for_each(|step| step.reads(visit)),
         }
