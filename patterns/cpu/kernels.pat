@@ -87,6 +87,18 @@ rule widen_afterwards: exact in tiles
   let stored = tensor [..i] narrow
   => tensor [..i] i64(stored[..i])
 
+# Neighbouring windows share most of their elements, so one of these numbers of them is computed together.
+param windows_together = [4, 7]
+
+rule block_windows: real in tiles
+  v @ (tensor [..i] _)
+  if wide_strips == 1 and not is_scheduled(v) and is_reduction(v) and has_window(v)
+  let [.., across, _] = moving_loops(v)
+  for size in windows_together
+  if is_static(extent(across)) and extent(across) % size == 0
+  let axis = position(i, across)
+  => if extent(across) == size then microkernel(v, "wide", [1, axis]) else tile(v, [[axis, size]])
+
 rule call_wide: real in tiles
   v @ (tensor [..] _)
   if wide_strips == 1 and not is_scheduled(v) and not is_transposition(v)

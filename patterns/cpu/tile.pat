@@ -4,7 +4,7 @@
 param tile_elements = 8192
 
 # The least and most rows in a tile of a product.
-param min_product_rows = 24
+param min_product_rows = 48
 param max_product_rows = 128
 
 # The fewest rows for which a thread reads all the weights.
