@@ -1,13 +1,12 @@
 //! From a model's file to an optimised program.
 
-use std::borrow::Cow::Borrowed;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
 use tenon_onnx::OnnxModel;
-use tenon_pipeline::{Config, Pipeline, Request, RunOptions, StepReport, Stock, has_extension};
+use tenon_pipeline::{Config, Part, Pipeline, Request, RunOptions, StepReport, has_extension};
 use tenon_rules::{Assumptions, Class, Session, Weights};
 
 use crate::error::in_file;
@@ -34,6 +33,8 @@ pub struct Compiler {
     pub(crate) target: Target,
     pub(crate) isa: Isa,
     pub(crate) threads: usize,
+    /// How many times rules may fire on a model, if that is being verified.
+    pub(crate) limit: Option<usize>,
     /// For the GPU target, the adapter or why there is none.
     #[cfg(feature = "gpu")]
     pub(crate) adapter: Option<tenon_ir::Result<tenon_gpu::Adapter>>,
@@ -69,13 +70,18 @@ impl Source {
 impl Compiler {
     /// Loads and checks the pipeline that the options ask for.
     pub fn new(options: &Options) -> Result<Compiler> {
+        Compiler::with_addition(options, None)
+    }
+
+    /// The same, with the steps of a stock pipeline added.
+    pub(crate) fn with_addition(options: &Options, addition: Option<&'static str>) -> Result<Compiler> {
         let mut config = Config::default();
         config.extends = options.pipeline.clone().or_else(|| Some(options.target.unwrap_or(Target::Cpu).name().into()));
         let may_round = options.precision == Precision::Bf16;
         config.allow = may_round.then_some(Class::Approximate);
         let mut compiler = Compiler::with_request(
             options,
-            Request { config, patterns: options.patterns.clone(), ..Request::default() },
+            Request { config, patterns: options.patterns.clone(), addition, ..Request::default() },
         )?;
         compiler.pipeline.set_host(&tenon_cpu::machine_parameters(
             &compiler.isa,
@@ -92,8 +98,7 @@ impl Compiler {
 
     /// A compiler whose rules see the default machine, whatever the host is.
     pub(crate) fn with_request(options: &Options, request: Request) -> Result<Compiler> {
-        let stock = options.stock.as_deref().map_or(Ok(Stock(Borrowed(files::STOCK))), Stock::read)?;
-        let pipeline = Pipeline::load(&stock, request)?;
+        let pipeline = Pipeline::load(&files::stock(options)?, request)?;
         let target = options.target.map_or_else(|| pipeline.target().parse(), Ok)?;
         let wanted = options.instruction_set.as_deref();
         let Some(isa) =
@@ -105,12 +110,12 @@ impl Compiler {
                 crate::instruction_sets().join(", ")
             )
         };
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
         Ok(Compiler {
             pipeline,
             target,
             isa,
-            threads,
+            threads: options.thread_count(),
+            limit: None,
             #[cfg(feature = "gpu")]
             adapter: None,
         })
@@ -148,6 +153,32 @@ impl Compiler {
     /// Runs the pipeline on a program, and reports on each step.
     pub fn optimize(&self, program: &mut Program, options: RunOptions) -> Result<Vec<StepReport>> {
         Ok(self.pipeline.run(tenon_cpu::check_microkernel, program, options)?)
+    }
+
+    /// Expands every operator that is left in a program.
+    pub(crate) fn expand(&self, program: &mut Program) -> Result<()> {
+        let part = Part::Rules(&[self.pipeline.rule("expand_operator")?]);
+        self.optimize(program, RunOptions { part, ..RunOptions::default() }).map(drop)
+    }
+
+    /// The part of an ONNX file that rules see when it is written back.
+    pub fn expose(&self, path: &Path) -> Result<Program> {
+        Ok(tenon_onnx::Editable::read(path)?.expose(&|| self.session()).program)
+    }
+
+    /// The users' rules that a step of these tried, and that none fired.
+    pub fn idle_rules(&self, reports: &[StepReport]) -> Vec<&str> {
+        let library = self.pipeline.library();
+        let has_run = |step: &str| reports.iter().any(|report| report.name == step);
+        let is_idle = |rule| {
+            reports.iter().all(|report| !report.firings.contains_key(&rule))
+                && self.pipeline.homes(rule).iter().any(|(step, _)| has_run(step))
+        };
+        library
+            .rules()
+            .filter(|&(rule, ..)| !library.is_stock_rule(rule) && is_idle(rule))
+            .map(|(_, name, _)| name)
+            .collect()
     }
 
     /// The names of the rules that fired in a step, and how often each did.
@@ -197,7 +228,7 @@ impl Compiler {
         Ok(self.session().read_program(text, weights)?)
     }
 
-    fn session(&self) -> Session<'_> {
+    pub(crate) fn session(&self) -> Session<'_> {
         self.pipeline.session(tenon_cpu::check_microkernel)
     }
 }

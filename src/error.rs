@@ -40,7 +40,7 @@ pub enum Error {
 }
 
 /// A result with the library's error.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Error {

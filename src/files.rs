@@ -5,15 +5,20 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tenon_ir::Program;
-use tenon_pipeline::StockFile;
+use tenon_pipeline::{Stock, StockFile};
 
 use crate::error::in_file;
-use crate::{Result, arrays};
+use crate::{Options, Result, arrays};
 
-pub(crate) static STOCK: &[StockFile] = &include!(concat!(env!("OUT_DIR"), "/stock.rs"));
+static STOCK: &[StockFile] = &include!(concat!(env!("OUT_DIR"), "/stock.rs"));
 
 /// The extension of the text IR.
 pub(crate) const TEXT_EXTENSION: &str = "tenon";
+
+/// The stock pipelines and rule files, or those that the options put in their place.
+pub(crate) fn stock(options: &Options) -> Result<Stock> {
+    Ok(options.stock.as_deref().map_or(Ok(Stock(Borrowed(STOCK))), Stock::read)?)
+}
 
 /// Where the weights of some text IR are kept.
 pub(crate) fn weights_path(text: &Path) -> PathBuf {

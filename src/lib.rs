@@ -15,27 +15,36 @@
 
 pub mod arrays;
 mod backend;
+pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod compiler;
 mod error;
+mod explain;
+mod export;
 mod files;
 pub mod golden;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+mod judge;
 mod model;
 mod options;
+mod profile;
+mod report;
 pub mod samples;
+pub mod verify;
 mod view;
 
 pub use compiler::{Compiler, Source};
 pub use error::{Error, Result};
+pub use export::{Exported, Exporter};
 pub use files::{save_program, write_files, write_stock};
 pub use model::Model;
 pub use options::{Options, Precision, Target};
+pub use profile::{Profile, ProfileLine};
 pub use tenon_ir::{self as ir, DType, Element, Tensor, Type};
-pub use tenon_pipeline::{RunOptions, StepReport};
+pub use tenon_pipeline::{Part, RunOptions, StepReport};
 #[cfg(feature = "ndarray")]
 pub use view::to_array;
 pub use view::{Buffer, View};

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use tenon_ir::{Bindings, Context, Halt, Program, Shaped, Tensor, Type, bail, suggestion};
 use tenon_onnx::OnnxModel;
-use tenon_pipeline::RunOptions;
-use tenon_rules::{Assumptions, Need};
+use tenon_pipeline::{RunOptions, StepReport};
+use tenon_rules::{Assumptions, Need, Watch};
 
 use crate::backend::{Backend, Variant};
 use crate::view::{self, Buffer, View};
@@ -34,6 +34,12 @@ pub struct Model {
     /// The one used last is first.
     variants: Mutex<VecDeque<Arc<Variant>>>,
     compilations: AtomicUsize,
+    /// What the steps did in the last compilation of the whole model.
+    reports: Mutex<Vec<StepReport>>,
+    /// What the last new variant was compiled for.
+    last_search: Mutex<Search>,
+    /// Whether its outputs are other than its own.
+    is_excerpt: bool,
     seed: u64,
     runs: AtomicU64,
 }
@@ -66,7 +72,10 @@ impl Model {
 
     /// Compiles a model.
     pub fn new(source: Source, options: &Options) -> Result<Model> {
-        let compiler = Compiler::new(options)?;
+        Model::with_compiler(Compiler::new(options)?, source, options)
+    }
+
+    pub(crate) fn with_compiler(compiler: Compiler, source: Source, options: &Options) -> Result<Model> {
         let backend = Backend::new(&compiler)?;
         let source = source.fetching(&options.fetch)?;
         let program = match compiler.import(&source) {
@@ -80,7 +89,7 @@ impl Model {
             }
             (_, None) => unreachable!("only ONNX can need values"),
         };
-        let ((variants, compilations, runs), seed) =
+        let ((variants, compilations, reports, last_search, runs), seed) =
             (Default::default(), options.seed.unwrap_or_else(|| fastrand::u64(..)));
         let mut model = Model {
             compiler,
@@ -92,10 +101,13 @@ impl Model {
             general: None,
             variants,
             compilations,
+            reports,
+            last_search,
+            is_excerpt: !options.fetch.is_empty(),
             seed,
             runs,
         };
-        model.general = program.map(|program| model.compile(program)).transpose()?;
+        model.general = program.map(|program| model.compile(program, false)).transpose()?;
         Ok(model)
     }
 
@@ -117,6 +129,27 @@ impl Model {
     /// How many times the model has been compiled, counting each variant.
     pub fn compilations(&self) -> usize {
         self.compilations.load(Ordering::Relaxed)
+    }
+
+    /// The users' rules that did not fire when the model was last compiled.
+    pub fn idle_rules(&self) -> Vec<&str> {
+        self.compiler.idle_rules(&self.reports())
+    }
+
+    /// Its pipeline and machine.
+    pub fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+
+    /// The model as it was last typed, given the inputs of the last run.
+    pub(crate) fn program_for(&self, inputs: &[&Tensor]) -> Result<Program> {
+        let Source::Onnx(model) = &self.source else { return self.compiler.import(&self.source) };
+        let shapes = Vec::from_iter(inputs.iter().map(|input| input.ty()));
+        Ok(self.last_search.lock().unwrap_or_else(PoisonError::into_inner).import(&self.compiler, model, &shapes)?)
+    }
+
+    pub(crate) fn reports(&self) -> Vec<StepReport> {
+        self.reports.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// How many kernels one run launches; none on the reference target.
@@ -248,11 +281,7 @@ impl Model {
     ) -> Result<Vec<V>> {
         let shapes: Vec<Type> = inputs.iter().map(|input| input.ty()).collect();
         for _ in 0..MAX_ATTEMPTS {
-            let imported = match search.exact {
-                true => self.compiler.import_for(model, &shapes, &search.assumptions),
-                false => self.compiler.import_generally(model, &search.assumptions),
-            };
-            let (program, question) = match imported {
+            let (program, question) = match search.import(&self.compiler, model, &shapes) {
                 Ok(program) => (program, None),
                 Err(tenon_onnx::Error::Needs(Need::Answer(name, program), _)) => (*program, Some(name)),
                 Err(_) if !search.exact => {
@@ -266,10 +295,11 @@ impl Model {
                 search.learn(Halt::Surprised(error, Vec::new()))?;
                 continue;
             }
-            let variant = self.compile(program)?;
+            let variant = self.compile(program, question.is_some())?;
             match (execute(&variant, question.is_some()), question) {
                 (Ok(outputs), None) => {
                     self.keep(Arc::new(variant));
+                    *self.last_search.lock().unwrap_or_else(PoisonError::into_inner) = search;
                     return Ok(outputs);
                 }
                 (Ok(outputs), Some(name)) => {
@@ -295,19 +325,38 @@ impl Model {
         self.variants.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn compile(&self, mut program: Program) -> Result<Variant> {
+    fn compile(&self, mut program: Program, is_question: bool) -> Result<Variant> {
         self.compilations.fetch_add(1, Ordering::Relaxed);
         let release = |weight: &Tensor| {
             if let Source::Onnx(model) = &self.source {
                 model.release(weight);
             }
         };
-        self.compiler.optimize(&mut program, RunOptions { done_with: Some(&release), ..RunOptions::default() })?;
+        let limit = self.compiler.limit;
+        let (watch, is_excerpt) = (
+            Watch { limit, logs: limit.is_some(), ..Watch::default() },
+            self.is_excerpt || is_question || limit.is_some(),
+        );
+        let options = RunOptions { done_with: Some(&release), watch, is_excerpt, ..RunOptions::default() };
+        let reports = self.compiler.optimize(&mut program, options)?;
+        if limit.is_some() {
+            self.compiler.expand(&mut program)?;
+        }
+        if !is_question {
+            *self.reports.lock().unwrap_or_else(PoisonError::into_inner) = reports;
+        }
         self.backend.compile(program, &release)
     }
 }
 
 impl Search {
+    fn import(&self, compiler: &Compiler, model: &OnnxModel, shapes: &[Type]) -> Result<Program, tenon_onnx::Error> {
+        match self.exact {
+            true => compiler.import_for(model, shapes, &self.assumptions),
+            false => compiler.import_generally(model, &self.assumptions),
+        }
+    }
+
     /// Takes the next step after a run has ended early: constants for the symbols at fault, or else exact shapes, or
     /// else unrolled loops.
     fn learn(&mut self, halt: Halt) -> Result<()> {

@@ -50,6 +50,12 @@ pub struct Options {
     pub seed: Option<u64>,
 }
 
+impl Options {
+    pub(crate) fn thread_count(&self) -> usize {
+        self.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
+    }
+}
+
 impl Target {
     pub(crate) const ALL: [Target; 3] = [Target::Cpu, Target::Gpu, Target::Reference];
 

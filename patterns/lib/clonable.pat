@@ -7,7 +7,8 @@ param clone_lookups = false
 # A fill or range, a slice or broadcast, or a widening.
 fact is_clonable(v) = is_map(v)
   and (inputs(v) is [] and not is_costly(v) or is_slice(v) or is_widening(v)
-    or clone_lookups and is_lookup(v) and body(v) is _[..] or (fused_factors or is_short_transposition(v)) and is_prologue(v))
+    or clone_lookups and is_lookup(v) and body(v) is _[..]
+    or (fused_factors or is_short_transposition(v)) and is_prologue(v))
 
 # The largest map, in scalar nodes, that a product computes as it loads its factor.
 param max_prologue = 6

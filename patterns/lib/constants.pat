@@ -25,3 +25,6 @@ fn is_widened(v) = {
   let most = max([0, ..[count(root) for root in roots(v)]]);
   most <= count(v) and any(count(root) == most and width(dtype(root)) < width(dtype(v)) for root in roots(v))
 }
+
+# Whether an operator of ONNX may need the elements of v to be typed. A region must then have its own copy.
+fn is_setting(v) = not contents(v) is none and any(contains(name(u), ".") for u in users(v))

@@ -44,7 +44,7 @@ fn broadcast_shape(a, b) =
   else if drop(a, len(a) - len(b)) is b then a
   else [
     if m is 1 then n else if n is 1 then m else {
-      require m == n, ["the shapes ", a, " and ", b, " do not broadcast"];
+      require assume(m == n), ["the shapes ", a, " and ", b, " do not broadcast"];
       if is_static(n) then n else m
     }
     for [m, n] in zip(a, [..repeat(1, len(a) - len(b)), ..b])

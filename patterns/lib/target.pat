@@ -28,3 +28,7 @@ param software_adapter = 0
 param max_bindings = 8
 param max_binding_bytes = 128 MiB
 param workgroup_memory = 16 KiB
+
+# For `--emit onnx`: the opset that is being written, and 1 if some extents rest on a guess that no run will check.
+param opset = 7
+param guessed_shapes = 0

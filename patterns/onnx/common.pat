@@ -37,3 +37,17 @@ fn from_end(position, extent) = if known(position < 0) then position + extent el
 
 # A vector with one element for each channel, shaped to broadcast against the image x.
 fn per_channel(vector, x) = reshape(vector, [shape(x)[1], ..repeat(1, rank(x) - 2)])
+
+# A constant target with which Reshape gives these extents; none if there is none. 0 copies an extent of x, and -1 is
+# whatever is left, which is ambiguous if a copied extent is empty.
+fn constant_target(x, extents) = {
+  let copied =
+    [if not is_static(n) and a < rank(x) and shape(x)[a] is n then 0 else n for [a, n] in enumerate(extents)];
+  if 0 in extents then none
+  else if all(is_static(n) for n in copied) then copied
+  else if len([n for n in extents if not is_static(n)]) == 1 then [if is_static(n) then n else -1 for n in extents]
+  else none
+}
+
+# Whether an optional operand broadcasts to x without making it larger.
+fn fits_within(operand, x) = operand == none or both(x, operand) == shape(x)

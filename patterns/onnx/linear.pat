@@ -107,6 +107,7 @@ fn padding(space, window, strides, dilations, auto_pad, pads) = {
 fn explicit_padding(space, pads) = {
   let pads = pads ?? repeat(0, 2 * len(space));
   require len(pads) == 2 * len(space), ["the pads ", pads, " do not fit ", len(space), " axes"];
+  require all(n >= 0 for n in pads), ["the pads ", pads, " are negative"];
   [take(pads, len(space)), drop(pads, len(space))]
 }
 

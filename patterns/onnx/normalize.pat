@@ -15,9 +15,12 @@ op onnx.Hardmax(x; axis = -1) since 13 = {
   tensor [..i < shape(x)] cast(at(winners, i) == i[axis], dtype(x))
 }
 
+# An upgrade may be written back as ONNX, where no guard checks an extent. So it asks for the shape at run time.
+fn shaped_like(x, y) = onnx.Reshape(y, onnx.Shape(x); allowzero = if 0 in shape(x) then 1 else 0)
+
 # The first versions span every axis from the given one on.
 fn flattened(x, axis, f) =
-  if wrap(axis, rank(x)) == rank(x) - 1 then f(x) else reshape(f(onnx.Flatten(x; axis)), shape(x))
+  if wrap(axis, rank(x)) == rank(x) - 1 then f(x) else shaped_like(x, f(onnx.Flatten(x; axis)))
 
 op onnx.Softmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Softmax(rows))
 op onnx.LogSoftmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.LogSoftmax(rows))
@@ -25,6 +28,7 @@ op onnx.Hardmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Hardmax(r
 
 # ONNX Runtime had this operator before opset 17, with a result of the scale's type.
 op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 1 = {
+  require all(fits_within(it, x) for it in [scale, bias]), ["the scale and bias must broadcast to ", x];
   # The statistics are never narrower than the input.
   let wide = if dtype(x) == f64 then x else as_type(x, onnx_type(stash_type));
   let [y, ..statistics] = standardize(wide; axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
@@ -33,6 +37,7 @@ op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_typ
 }
 
 op onnx.RMSNormalization(x, scale; axis = -1, epsilon = 1e-5, stash_type = 1) since 23 = {
+  require fits_within(scale, x), ["the scale must broadcast to ", x];
   let wide = f32_or_wider(x);
   as_type(wide * reciprocal_rms(wide, axis, epsilon), dtype(scale)) * scale
 }
@@ -65,7 +70,7 @@ op onnx.BatchNormalization(
   require output_count == 1, "training is not supported before opset 14";
   let parameters = [scale, bias, mean, variance];
   if spatial == 1 then onnx.BatchNormalization(x, ..parameters; epsilon)
-  else reshape(onnx.BatchNormalization(onnx.Flatten(x), ..[flat(p) for p in parameters]; epsilon), shape(x))
+  else shaped_like(x, onnx.BatchNormalization(onnx.Flatten(x), ..[flat(p) for p in parameters]; epsilon))
 }
 
 op onnx.InstanceNormalization(x, scale, bias; epsilon = 1e-5) since 6 =

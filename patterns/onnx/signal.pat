@@ -19,7 +19,7 @@ op onnx.DFT(x: _[.., parts], length?, axis?; inverse = 0, onesided = 0) since 20
     y[..splice(i, axis, []), i[axis], part] / (if inverse == 1 then n else 1)
 })
 op onnx.DFT(x, length?; axis = 1, inverse = 0, onesided = 0) since 17 =
-  onnx.DFT(x, length, as_operand([axis]); inverse, onesided)
+  onnx.DFT(x, length, literal(i64, [], [axis]); inverse, onesided)
 
 # Exporters also write a real signal without its last axis.
 op onnx.STFT(signal: _[batch, length, ..], step, window?, frame_length?; onesided = 1) since 17 = {

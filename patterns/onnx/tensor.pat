@@ -103,6 +103,7 @@ op onnx.Split(x, sizes?; axis = 0, num_outputs = none, output_count) since 13 = 
   let n = shape(x)[axis];
   let share = ceil_div(n, output_count);
   let sizes = extents(sizes) ?? [clamp(n - k * share, 0, share) for k in range(output_count)];
+  require len(sizes) == output_count, ["the sizes ", sizes, " do not fit ", output_count, " outputs"];
   require sum(sizes) == n, ["the sizes ", sizes, " do not add up to ", n];
   [
     slice(x; starts = splice(repeat(0, rank(x)), axis, [sum(take(sizes, k))]), steps = repeat(1, rank(x)),

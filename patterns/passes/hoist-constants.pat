@@ -33,4 +33,6 @@ fn is_stored(v) = is_storable(v) and is_needed(v)
 # Transform: it decides nothing.
 
 rule hoist_constant: exact
-  v if region() == "program" and is_stored(v) => global(v, upstream(v, x -> not is_root(x) and not is_stored(x)))
+  v
+  if region() == "program" and is_stored(v)
+  => global(v, upstream(v, x -> if is_root(x) then is_setting(x) else not is_stored(x)))

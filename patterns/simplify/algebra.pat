@@ -22,7 +22,7 @@ rule fractional_power: real
   if dtype(x) == f32 and shape(x) == shape(y)
   let [c] = contents(exponent)
   if floor(c) != c and abs(c) < 1e6
-  => if c == 0.5 then sqrt(x) else exp(log(x) * c)
+  => if c == 0.5 then sqrt(x) else exp(log(select(equal(x, -inf), inf, x)) * c)
 
 # The bounds keep the reciprocal a normal number.
 rule divide_by_constant: real

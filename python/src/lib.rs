@@ -59,7 +59,11 @@ impl Session {
             let path: PathBuf = model.extract()?;
             model.py().detach(|| Model::load(path, &options))
         };
-        loaded.map(Session).map_err(exception)
+        let loaded = loaded.map_err(exception)?;
+        for rule in loaded.idle_rules() {
+            model.py().import("warnings")?.call_method1("warn", (format!("the rule `{rule}` never fired"),))?;
+        }
+        Ok(Session(loaded))
     }
 
     /// Computes the outputs with these names, or all of them, from a mapping of names to arrays.

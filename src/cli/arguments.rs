@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
 
-use crate::{Options, Tensor, arrays};
+use crate::{Model, Options, Tensor, arrays, samples};
 
 /// A tensor compiler for ONNX whose operators and passes are text files.
 #[derive(Parser)]
@@ -33,7 +33,8 @@ pub enum Command {
     /// Run the pipeline on a model and print the result
     #[command(after_help = "Examples:
   tenon opt model.onnx --stop-after simplify --patterns mine.pat
-  tenon opt model.onnx --timing --output model.tenon")]
+  tenon opt model.onnx --timing --output model.tenon
+  tenon opt model.onnx --emit onnx --pipeline simplify-onnx --output simple.onnx")]
     Opt(Opt),
     /// List an ONNX model's inputs, outputs and operators
     #[command(after_help = "Example:\n  tenon inspect model.onnx --json")]
@@ -49,6 +50,20 @@ pub enum Command {
     /// Run golden files
     #[command(after_help = "Examples:\n  tenon test tests/\n  tenon test my-rule.golden --bless")]
     Test(Test),
+    /// Test rules on generated instances, and hold each to its class
+    #[command(after_help = "Examples:\n  tenon check mine.pat\n  tenon check my-model.toml --rule fuse_gelu")]
+    Check(Check),
+    /// Say where a rule fires and why it misses, or why a fact holds
+    #[command(after_help = "Examples:
+  tenon explain model.onnx --patterns mine.pat --rule fuse_gelu
+  tenon explain model.onnx --fact is_constant --node /encoder/MatMul")]
+    Explain(Explain),
+    /// Compare the optimised model with the unoptimised, and find the rule at fault
+    #[command(after_help = "Example:\n  tenon verify model.onnx --pipeline my-model.toml --inputs inputs.npz")]
+    Verify(Verify),
+    /// Write an HTML page about the steps, dispatches and profile of a model
+    #[command(after_help = "Example:\n  tenon report model.onnx --dim batch=8 --output model.html")]
+    Report(Report),
 }
 
 #[derive(Args)]
@@ -72,10 +87,7 @@ pub struct Bench {
     /// An ONNX file, or text IR in a .tenon file
     pub model: PathBuf,
     #[command(flatten)]
-    pub inputs: Inputs,
-    /// The value of a symbolic extent in generated inputs [default: 1]
-    #[arg(long, value_name = "NAME=N", value_parser = named::<u32>, conflicts_with_all = ["inputs", "input"])]
-    pub dim: Vec<(String, u32)>,
+    pub samples: Samples,
     /// How long to keep running
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub seconds: Duration,
@@ -94,7 +106,7 @@ pub struct Opt {
     /// An ONNX file, or text IR in a .tenon file
     pub model: PathBuf,
     /// Write to this file; for the IR, large weights go to FILE.safetensors
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", required_if_eq("emit", "onnx"))]
     pub output: Option<PathBuf>,
     /// The last step to run
     #[arg(long, value_name = "STEP")]
@@ -102,6 +114,9 @@ pub struct Opt {
     /// What to print
     #[arg(long, default_value = "ir")]
     pub emit: Emit,
+    /// For ONNX, the opset to write [default: the model's, or the least that the new nodes need]
+    #[arg(long, value_name = "N")]
+    pub opset: Option<u32>,
     /// Report each step's milliseconds and rules on standard error
     #[arg(long)]
     pub timing: bool,
@@ -147,10 +162,80 @@ pub struct Test {
     pub stock: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Args)]
+pub struct Check {
+    /// Rule files and pipelines, or folders to search for them and for golden files
+    #[arg(required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Check only this rule
+    #[arg(long, value_name = "NAME")]
+    pub rule: Vec<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// An ONNX file, or text IR in a .tenon file
+    pub model: PathBuf,
+    /// The rule to explain
+    #[arg(long, value_name = "NAME", required_unless_present = "fact", conflicts_with_all = ["fact", "after"])]
+    pub rule: Option<String>,
+    /// The fact or function to explain, for the value of a node
+    #[arg(long, value_name = "NAME", requires = "node")]
+    pub fact: Option<String>,
+    /// The name of the one node to look at
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<String>,
+    /// For a fact, the last step to run first [default: none]
+    #[arg(long, value_name = "STEP")]
+    pub after: Option<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// An ONNX file, or text IR in a .tenon file
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub samples: Samples,
+    /// The error allowed, relative to an element or to its tensor's root mean square [default: 1e-3; 2e-2 for 16 bits]
+    #[arg(long, value_name = "X")]
+    pub tolerance: Option<f64>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// An ONNX file, or text IR in a .tenon file
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub samples: Samples,
+    /// The page to write
+    #[arg(long, value_name = "FILE", default_value = "report.html")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Samples {
+    #[command(flatten)]
+    inputs: Inputs,
+    /// The value of a symbolic extent in generated inputs [default: 1]
+    #[arg(long, value_name = "NAME=N", value_parser = named::<u32>, conflicts_with_all = ["inputs", "input"])]
+    dim: Vec<(String, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Emit {
     /// The text IR
     Ir,
+    /// The model as ONNX, after the steps before `lower-onnx`
+    Onnx,
     /// Each kernel's Cranelift IR
     Clif,
     /// Each kernel's WGSL, for the GPU target
@@ -203,11 +288,22 @@ pub struct Common {
     precision: String,
 }
 
-impl Inputs {
+impl Samples {
     pub fn are_given(&self) -> bool {
-        self.inputs.is_some() || !self.input.is_empty()
+        self.inputs.inputs.is_some() || !self.inputs.input.is_empty()
     }
 
+    pub fn for_model(&self, model: &Model) -> crate::Result<Vec<Tensor>> {
+        if self.are_given() {
+            return model.arrange(self.inputs.read()?);
+        }
+        let generated = samples::plausible(model.inputs(), &self.dim)?;
+        model.inputs().iter().zip(&generated).for_each(|((name, _), it)| eprintln!("generated {name}: {}", it.ty()));
+        Ok(generated)
+    }
+}
+
+impl Inputs {
     pub fn read(&self) -> crate::Result<Vec<(String, Tensor)>> {
         let mut given = self.inputs.as_deref().map(arrays::read).transpose()?.unwrap_or_default();
         for (name, path) in &self.input {

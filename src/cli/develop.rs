@@ -1,13 +1,15 @@
 //! The commands for people who write rules: `init`, `opt` and `test`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::arguments::{Emit, Init, Opt, Test};
 use super::progress::{self, while_showing};
-use super::{Outcome, milliseconds};
+use super::{Outcome, milliseconds, warn_of_idle_rules};
 use crate::golden::{self, Verdict};
-use crate::{Compiler, Options, RunOptions, Source};
+use crate::{Compiler, Exporter, Options, Part, RunOptions, Source, StepReport};
 
 pub fn init(arguments: &Init, out: &mut impl Write) -> Outcome {
     crate::write_stock(&arguments.folder)?;
@@ -15,33 +17,38 @@ pub fn init(arguments: &Init, out: &mut impl Write) -> Outcome {
 }
 
 pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
-    let start = Instant::now();
-    let options = arguments.common.options()?;
+    let (start, options) = (Instant::now(), arguments.common.options()?);
+    if let (Emit::Onnx, Some(path)) = (arguments.emit, &arguments.output) {
+        return export(arguments, &options, path, out);
+    }
+    if arguments.opset.is_some() {
+        return Err("`--opset` is for `--emit onnx`".into());
+    }
     let compiler = Compiler::new(&options)?;
     let loaded = start.elapsed();
     let mut program = compiler.import(&Source::read(&arguments.model)?.fetching(&options.fetch)?)?;
     let imported = start.elapsed() - loaded;
-    let steps = RunOptions { stop_after: arguments.stop_after.as_deref(), ..RunOptions::default() };
+    let part = arguments.stop_after.as_deref().map_or(Part::Whole, Part::Through);
+    let steps = RunOptions { part, is_excerpt: !options.fetch.is_empty(), ..RunOptions::default() };
     let reports = while_showing("optimising", || compiler.optimize(&mut program, steps))?;
+    if part == Part::Whole {
+        warn_of_idle_rules(compiler.idle_rules(&reports));
+    }
     if arguments.timing {
-        let line =
-            |name: &str, time: Duration, rules: String| eprintln!("{name:<20} {:9.3} ms  {rules}", milliseconds(time));
-        line("(load pipeline)", loaded, String::new());
-        line("(read model)", imported, String::new());
-        for report in &reports {
-            let rules: Vec<String> = compiler.firings(report).map(|(rule, count)| format!("{rule} {count}")).collect();
-            line(&report.name, report.time, rules.join(", "));
-        }
-        if arguments.stop_after.is_none()
+        print_time("(load pipeline)", loaded, "");
+        print_time("(read model)", imported, "");
+        print_steps(&compiler, &reports);
+        if part == Part::Whole
             && compiler.target() == crate::Target::Cpu
             && let Ok(time) = compiler.time_code_generation(&program)
         {
-            line("(generate code)", time, String::new());
+            print_time("(generate code)", time, "");
         }
     }
     let text = match (arguments.emit, &arguments.output) {
         (Emit::Ir, Some(path)) => return Ok(crate::save_program(path, &program)?),
         (Emit::Ir, None) => crate::ir::print(&program).text,
+        (Emit::Onnx, _) => unreachable!("the grammar asks for a file"),
         (Emit::Clif, _) => compiler.cranelift_ir(&program)?,
         #[cfg(feature = "gpu")]
         (Emit::Wgsl, _) => {
@@ -54,6 +61,46 @@ pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
         None => write!(out, "{text}")?,
     }
     Ok(())
+}
+
+fn export(arguments: &Opt, options: &Options, path: &Path, out: &mut impl Write) -> Outcome {
+    if arguments.stop_after.is_some() {
+        return Err("`--emit onnx` stops before the step `lower-onnx`, so it takes no `--stop-after`".into());
+    }
+    let (start, exporter) = (Instant::now(), Exporter::new(options)?);
+    let exported = while_showing("rewriting", || exporter.export(&arguments.model, arguments.opset))?;
+    let (compiler, reports, opset) = (exporter.compiler(), exported.reports.clone(), exported.opset);
+    warn_of_idle_rules(compiler.idle_rules(&reports));
+    if !exported.kept.is_empty() {
+        let mut counts = BTreeMap::<_, usize>::new();
+        exported.kept.iter().for_each(|operator| *counts.entry(operator).or_default() += 1);
+        let counts = Vec::from_iter(counts.iter().map(|(operator, count)| format!("{operator} {count}")));
+        eprintln!("note: rules could not see these nodes, which are kept as they are: {}", counts.join(", "));
+    }
+    if !exported.assumptions.is_empty() {
+        eprintln!("note: your rules were given shapes that assume {}", exported.assumptions.join(" and "));
+    }
+    while_showing("writing", || exported.save(path))?;
+    if arguments.timing {
+        print_steps(compiler, &reports);
+        print_time(
+            "(files and weights)",
+            start.elapsed() - reports.iter().map(|report| report.time).sum::<Duration>(),
+            "",
+        );
+    }
+    Ok(writeln!(out, "wrote {} at opset {opset}", path.display())?)
+}
+
+fn print_steps(compiler: &Compiler, reports: &[StepReport]) {
+    for report in reports {
+        let rules: Vec<String> = compiler.firings(report).map(|(rule, count)| format!("{rule} {count}")).collect();
+        print_time(&report.name, report.time, &rules.join(", "));
+    }
+}
+
+fn print_time(name: &str, time: Duration, rules: &str) {
+    eprintln!("{name:<20} {:9.3} ms  {rules}", milliseconds(time));
 }
 
 pub fn test(arguments: &Test, out: &mut impl Write) -> Outcome {

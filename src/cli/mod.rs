@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod describe;
 mod develop;
+mod examine;
 mod progress;
 mod run;
 
@@ -31,6 +32,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(Command::Devices(arguments)) => describe::devices(&arguments, out),
         Ok(Command::Init(arguments)) => develop::init(&arguments, out),
         Ok(Command::Test(arguments)) => develop::test(&arguments, out),
+        Ok(Command::Check(arguments)) => examine::check(&arguments, out),
+        Ok(Command::Explain(arguments)) => examine::explain(&arguments, out),
+        Ok(Command::Verify(arguments)) => examine::verify(&arguments, out),
+        Ok(Command::Report(arguments)) => examine::report(&arguments, out),
         Err(usage) => {
             _ = usage.print();
             return usage.exit_code() as u8;
@@ -45,6 +50,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             1
         }
     }
+}
+
+fn warn_of_idle_rules(rules: Vec<&str>) {
+    rules
+        .iter()
+        .for_each(|rule| eprintln!("warning: the rule `{rule}` never fired; `tenon explain --rule {rule}` says why"));
 }
 
 fn milliseconds(time: Duration) -> f64 {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::arguments::Run;
 use super::progress::while_showing;
-use super::{Outcome, describe};
+use super::{Outcome, describe, warn_of_idle_rules};
 use crate::{Model, Tensor, arrays};
 
 /// How much of each output a summary shows.
@@ -18,6 +18,7 @@ pub fn run(arguments: &Run, out: &mut impl Write) -> Outcome {
     let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
     let inputs = model.arrange(arguments.inputs.read()?)?;
     let outputs = while_showing("running", || model.run(&inputs.iter().collect::<Vec<_>>()))?;
+    warn_of_idle_rules(model.idle_rules());
     let outputs: Vec<(String, Tensor)> = model.output_names().iter().cloned().zip(outputs).collect();
     match &arguments.output {
         Some(path) => arrays::write(path, &outputs)?,

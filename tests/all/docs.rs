@@ -1,8 +1,9 @@
 //! Runs the examples in the README and docs/.
 //!
 //! A fenced block whose first line is `LANGUAGE PATH` is a file. One that the repository has must match it; any other
-//! is written to a scratch folder, where rule files and pipelines must load and golden files must pass. In a `console`
-//! block each `$ tenon` line is run there, and must print the lines below it, in order; `...` stands for any text.
+//! is written to a scratch folder, where rule files and pipelines must load and blessed golden files must pass. In a
+//! `console` block each `$ tenon` line is run there, and must print the lines below it, in order; `...` stands for any
+//! text.
 
 use std::path::{Path, PathBuf};
 
@@ -53,11 +54,16 @@ fn check_file(folder: &Folder, name: &str, body: &str) -> Result<(), String> {
     }
     let path = folder.write(name, body);
     let loaded = match Path::new(name).extension().and_then(|extension| extension.to_str()) {
-        Some("pat") => Compiler::new(&Options { patterns: vec![path], ..Options::default() }).map(drop),
+        Some("pat") => {
+            // It may use the operators of the page's earlier files.
+            let beside = std::fs::read_dir(folder.path("")).unwrap().map(|entry| entry.unwrap().path());
+            let patterns = beside.filter(|it| it.extension() == path.extension()).collect();
+            Compiler::new(&Options { patterns, ..Options::default() }).map(drop)
+        }
         Some("toml") => {
             Compiler::new(&Options { pipeline: Some(path.display().to_string()), ..Options::default() }).map(drop)
         }
-        Some("golden") => golden::check(&path, &Options::default(), false).map(drop),
+        Some("golden") if body.contains("--- expected") => golden::check(&path, &Options::default(), false).map(drop),
         _ => Ok(()),
     };
     loaded.map_err(|error| error.to_string())
@@ -73,5 +79,9 @@ fn check_command(folder: &Folder, session: &str) -> Result<(), String> {
     for part in expected.lines().flat_map(|line| line.split("...")) {
         rest = rest.split_once(part).ok_or_else(|| format!("`{part}` is not in:\n{}", outcome.text))?.1;
     }
-    if outcome.status == Some(expected.starts_with("error").into()) { Ok(()) } else { Err(outcome.text) }
+    if outcome.status == Some(expected.lines().any(|line| line.starts_with("error")).into()) {
+        Ok(())
+    } else {
+        Err(outcome.text)
+    }
 }

@@ -1,9 +1,12 @@
 //! Tests of the whole product. They are one program, so that it is linked once.
 
 mod chains;
+mod check;
 mod command_line;
 mod control;
 mod docs;
+mod explain;
+mod export;
 mod extending;
 mod fuzz;
 mod golden;
@@ -18,5 +21,6 @@ mod onnx_builder;
 mod passes;
 mod pipelines;
 mod random;
+mod report;
 mod safety;
 mod support;

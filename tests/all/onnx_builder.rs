@@ -33,7 +33,7 @@ impl AsRef<[u8]> for Message {
 }
 
 /// A graph whose output is `y`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Graph(Message);
 
 impl Graph {
@@ -73,8 +73,18 @@ impl Graph {
         self.node_with(text, [])
     }
 
+    /// The same, with the list of modules that PyTorch would record.
+    pub fn node_in(self, text: &str, modules: &str) -> Graph {
+        let scopes = Message::default().bytes(1, "pkg.torch.onnx.name_scopes").bytes(2, modules);
+        Graph(self.0.bytes(1, Graph::message(text, []).bytes(9, scopes)))
+    }
+
     /// The same, with subgraphs among its attributes.
     pub fn node_with<const N: usize>(self, text: &str, subgraphs: [(&str, Graph); N]) -> Graph {
+        Graph(self.0.bytes(1, Graph::message(text, subgraphs)))
+    }
+
+    fn message<const N: usize>(text: &str, subgraphs: [(&str, Graph); N]) -> Message {
         let words: Vec<&str> = text.split(' ').collect();
         let part = |node: Message, word: &&str| match word.split_once('=') {
             None => node.bytes(1, word),
@@ -91,7 +101,7 @@ impl Graph {
         let subgraph = |node: Message, (name, graph): (&str, Graph)| {
             node.bytes(5, Message::default().bytes(1, name).integer(20, 5).bytes(6, graph.finish()))
         };
-        Graph(self.0.bytes(1, subgraphs.into_iter().fold(node, subgraph)))
+        subgraphs.into_iter().fold(node, subgraph)
     }
 
     fn finish(self) -> Message {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use fastrand::Rng;
 use tenon::ir::{Bindings, Function, Number};
-use tenon::{Compiler, DType, Model, Options, RunOptions, Source, Target, Tensor, Type, samples};
+use tenon::{Compiler, DType, Model, Options, Part, RunOptions, Source, Target, Tensor, Type, samples};
 
 use crate::support::run;
 
@@ -276,7 +276,14 @@ fn the_text_form_round_trips_at_every_level() {
         for stop_after in [Some("rewrite-onnx"), Some("simplify"), Some("clone-producers"), None] {
             let mut program = compiler.import(&source(&text, &weights)).unwrap();
             compiler
-                .optimize(&mut program, RunOptions { stop_after, verify_each: true, ..RunOptions::default() })
+                .optimize(
+                    &mut program,
+                    RunOptions {
+                        part: stop_after.map_or(Part::Whole, Part::Through),
+                        verify_each: true,
+                        ..RunOptions::default()
+                    },
+                )
                 .unwrap();
             let printed = tenon::ir::print(&program);
             let read = compiler

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tenon::ir::Bindings;
-use tenon::{Compiler, Model, Options, RunOptions, Source, Target, Tensor, Type, samples};
+use tenon::{Compiler, Model, Options, Part, RunOptions, Source, Target, Tensor, Type, samples};
 
 /// A temporary folder in which to write files and run the command.
 pub struct Folder(tempfile::TempDir);
@@ -101,7 +101,10 @@ pub fn files_below(folder: &str, ending: &str) -> Vec<PathBuf> {
 pub fn optimized(program: &str, options: &Options, stop_after: Option<&str>) -> tenon::Result<String> {
     let compiler = Compiler::new(options)?;
     let mut program = compiler.import(&Source::text(&format!("tenon 1\n{program}")))?;
-    compiler.optimize(&mut program, RunOptions { stop_after, verify_each: true, ..RunOptions::default() })?;
+    compiler.optimize(
+        &mut program,
+        RunOptions { part: stop_after.map_or(Part::Whole, Part::Through), verify_each: true, ..RunOptions::default() },
+    )?;
     Ok(tenon::ir::print(&program).text)
 }
 

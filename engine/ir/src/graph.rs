@@ -67,6 +67,7 @@ struct ValueData {
     returned: u32,
     /// The value that took over its uses, which drafts made earlier must use in its place.
     successor: Option<Value>,
+    label: Option<Arc<str>>,
 }
 
 /// Pure ops from inputs to outputs.
@@ -146,6 +147,11 @@ impl Graph {
         self.values[old].users.clear();
         let born = self.enliven(new, touched);
         let origin = self.producer(old).and_then(|op| op.origin.clone());
+        // Equal regions are shared, so the ops inside one may have come from another node.
+        if let Some(op) = self.defining_op(new).filter(|op| born.contains(op) && self.ops[*op].kind.region().is_some())
+        {
+            self.ops[op].origin = origin.clone().or(self.ops[op].origin.take());
+        }
         born.iter().for_each(|&op| self.attribute_to(op, origin.as_ref()));
         for user in users {
             for operand in self.ops[user].operands.iter_mut().filter(|operand| **operand == old) {
@@ -162,6 +168,8 @@ impl Graph {
             self.outputs.iter_mut().filter(|output| **output == old).for_each(|output| *output = new);
         }
         self.values[old].successor = Some(new);
+        let label = self.values[old].label.take();
+        self.values[new].label = self.values[new].label.take().or(label);
         touched.extend([Touch::Users(old), Touch::Users(new)]);
         self.sweep(old, touched);
         born
@@ -276,6 +284,16 @@ impl Graph {
         self.values[value].contents.as_ref()
     }
 
+    /// Gives a value a name, which passes to whatever replaces it unless that has its own.
+    pub fn set_label(&mut self, value: Value, label: Arc<str>) {
+        self.values[value].label = Some(label);
+    }
+
+    /// A value's name, if it has been given one.
+    pub fn label(&self, value: Value) -> Option<&Arc<str>> {
+        self.values[value].label.as_ref()
+    }
+
     /// Where a value comes from.
     pub fn definition(&self, value: Value) -> Definition {
         self.values[value].definition
@@ -337,6 +355,7 @@ impl Graph {
             uses: 0,
             returned: 0,
             successor: None,
+            label: None,
         })
     }
 

@@ -29,7 +29,20 @@ pub struct Printed {
 
 /// Prints a program.
 pub fn print(program: &Program) -> Printed {
-    let mut printer = Printer::default();
+    print_with(Printer::default(), program)
+}
+
+/// Text for comparing the stages of one program. Each value is named by its label, and is given one if it has none.
+pub fn print_labelled(program: &mut Program) -> String {
+    let graph = &mut program.graph;
+    for value in Vec::from_iter(graph.order().into_iter().flat_map(|op| graph.op(op).results.clone())) {
+        let label = graph.label(value).cloned().unwrap_or_else(|| value.to_string().into());
+        graph.set_label(value, label);
+    }
+    print_with(Printer { uses_labels: true, ..Printer::default() }, program).text
+}
+
+fn print_with(mut printer: Printer, program: &Program) -> Printed {
     printer.line(0, format!("tenon {FORMAT_VERSION}"));
     for symbol in program.all_symbols().iter().filter(|symbol| symbol.max != MAX_EXTENT) {
         printer.line(0, format!("extent ${} <= {}", symbol.name, symbol.max));
@@ -54,6 +67,7 @@ pub fn print(program: &Program) -> Printed {
 struct Printer {
     printed: Printed,
     values: usize,
+    uses_labels: bool,
     weight_names: FxHashMap<Constant, String>,
     taken: FxHashMap<String, usize>,
 }
@@ -61,11 +75,20 @@ struct Printer {
 impl Printer {
     /// Prints a graph's ops and returns the names of its outputs.
     fn graph(&mut self, graph: &Graph, inputs: Vec<String>, depth: usize) -> Vec<String> {
+        let program_inputs = inputs.len();
         let mut names: FxHashMap<Value, String> = graph.inputs().iter().copied().zip(inputs).collect();
         for op in graph.order() {
             let op = graph.op(op);
             let operands: Vec<String> = op.operands.iter().map(|operand| names[operand].clone()).collect();
-            let results: Vec<String> = op.results.iter().map(|_| self.next_name()).collect();
+            let mut name = |&result: &Value| match graph.label(result).filter(|_| self.uses_labels && depth == 0) {
+                Some(label) => {
+                    // The values of each region are numbered afresh.
+                    self.values = program_inputs;
+                    format!("%{label}")
+                }
+                None => self.next_name(),
+            };
+            let results: Vec<String> = op.results.iter().map(&mut name).collect();
             let right = self.op(graph, op, &operands);
             self.line(depth, format!("{} = {right}", results.join(", ")));
             if let Some(region) = op.kind.region() {

@@ -17,7 +17,12 @@ pub struct Program {
     pub output_names: Vec<String>,
     /// What was assumed while typing. The program may run only on inputs for which all hold.
     pub guards: Vec<Guard>,
+    /// The modules that the model's nodes were exported from, as far as its file says.
+    pub modules: Modules,
 }
+
+/// For the name of a node, the paths of the modules around it, outermost first.
+pub type Modules = Arc<rustc_hash::FxHashMap<Arc<str>, Vec<String>>>;
 
 /// An assumption about extents.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -57,6 +62,7 @@ impl Program {
             input_names: self.input_names.clone(),
             output_names: self.output_names.clone(),
             guards: self.guards.clone(),
+            modules: Modules::default(),
         }
     }
 
@@ -110,6 +116,16 @@ impl Program {
     }
 }
 
+impl Graph {
+    /// A program of some values and all that they depend on. Its inputs are `x0` and so on, and its outputs `y0`.
+    pub fn excerpt(&self, values: &[Value]) -> Program {
+        let graph = Graph::clone(&self.extract(values, Vec::new(), |_| true).0);
+        let names = |stem: &str, count: usize| (0..count).map(|number| format!("{stem}{number}")).collect();
+        let (input_names, output_names) = (names("x", graph.inputs().len()), names("y", values.len()));
+        Program { graph, input_names, output_names, ..Program::default() }
+    }
+}
+
 impl Guard {
     /// A symbol, and what to put in its place so that the guard holds. Of two symbols, the earlier in `order` stays.
     fn solve(&self, order: &[Symbol]) -> Option<(Symbol, Expr)> {
@@ -119,6 +135,8 @@ impl Guard {
             Guard::AtMost(a, b) => return Some(bounded(symbol(a)?, b.as_constant().filter(|max| *max > 1)?)),
             Guard::Equal(a, b) => (a, b),
         };
+        let shared = Expr::from_terms(a.terms().iter().filter(|term| b.terms().contains(term)).cloned().collect(), 0);
+        let (a, b) = (&(a - &shared), &(b - &shared));
         [(a, b), (b, a)].into_iter().find_map(|(own, other)| {
             let own_symbol = symbol(own)?;
             let rank = |it: &Symbol| order.iter().position(|known| known.name == it.name);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Attribute, Constant, DType, Number, Tensor, bail, ensure};
+use tenon_ir::{Attribute, Constant, DType, Modules, Number, Tensor, bail, ensure};
 
 use crate::Error;
 use crate::proto::{self, AttributeType};
@@ -38,6 +38,8 @@ pub struct Node {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub attributes: Vec<(String, Setting)>,
+    /// The paths of the PyTorch modules that it lies in.
+    pub modules: Vec<String>,
 }
 
 /// The value of an attribute.
@@ -55,6 +57,17 @@ impl Body {
     /// The nodes that the outputs need, in an order that they can run in.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.order.iter().map(|&position| &self.all_nodes[position])
+    }
+
+    /// The positions of those nodes in the file.
+    pub fn positions(&self) -> &[usize] {
+        &self.order
+    }
+
+    /// The modules of each node that has any.
+    pub fn modules(&self) -> Modules {
+        let known = self.nodes().filter(|node| !node.modules.is_empty());
+        Arc::new(known.map(|node| (node.name.clone(), node.modules.clone())).collect())
     }
 
     /// Every name that it defines.
@@ -86,10 +99,8 @@ impl Body {
                 Ok((name, Some(&position))) => {
                     ensure!(done[position] == entered[position], "the graph has a cycle through the value `{name}`");
                     if !std::mem::replace(&mut entered[position], true) {
-                        let node = &self.all_nodes[position];
-                        let read = node.inputs.iter().chain(node.subgraphs().flat_map(|body| &body.captures));
                         stack.push(Err(position));
-                        stack.extend(read.filter(|name| !name.is_empty()).rev().map(Ok));
+                        stack.extend(self.all_nodes[position].reads().rev().map(Ok));
                     }
                 }
                 Err(position) => {
@@ -108,6 +119,11 @@ impl Body {
 }
 
 impl Node {
+    /// The names of its inputs, and of what its subgraphs read from around them.
+    pub fn reads(&self) -> impl DoubleEndedIterator<Item = &String> {
+        self.inputs.iter().chain(self.subgraphs().flat_map(|body| &body.captures)).filter(|name| !name.is_empty())
+    }
+
     pub fn subgraphs(&self) -> impl DoubleEndedIterator<Item = &Body> {
         self.attributes.iter().filter_map(|(_, it)| if let Setting::Graph(body) = it { Some(&**body) } else { None })
     }
@@ -117,15 +133,24 @@ impl Node {
 pub struct Decoder<'a> {
     pub sets: &'a [proto::OperatorSet],
     pub external: &'a mut ExternalData,
+    /// Whether a weight that Tenon cannot hold becomes an input, and is not an error.
+    pub is_lenient: bool,
 }
 
 impl Decoder<'_> {
-    pub fn graph(&mut self, proto: proto::Graph, inputs: Vec<String>) -> Result<Body, Error> {
-        if let Some(sparse) = proto.sparse_initializer.iter().find_map(|it| it.values.as_ref()) {
-            return Err(Error::Unsupported(format!("`{}` is a sparse tensor, which is not supported", sparse.name)));
+    pub fn graph(&mut self, proto: proto::Graph, mut inputs: Vec<String>) -> Result<Body, Error> {
+        let refusal = |it: &proto::Tensor| {
+            Error::Unsupported(format!("`{}` is a sparse tensor, which is not supported", it.name))
+        };
+        let sparse =
+            proto.sparse_initializer.iter().filter_map(|it| it.values.as_ref()).map(|it| (it, Err(refusal(it))));
+        let mut weights = Vec::new();
+        for (proto, tensor) in sparse.chain(proto.initializer.iter().map(|it| (it, self.external.tensor(it)))) {
+            match tensor {
+                Err(Error::Unsupported(_)) if self.is_lenient => inputs.push(proto.name.clone()),
+                tensor => weights.push((proto.name.as_str().into(), tensor?)),
+            }
         }
-        let weight = |it: &proto::Tensor| Ok((it.name.as_str().into(), self.external.tensor(it)?));
-        let weights = proto.initializer.iter().map(weight).collect::<Result<_, Error>>()?;
         let outputs = proto.output.into_iter().map(|output| output.name).collect();
         self.body(Body { inputs, weights, ..Body::default() }, proto.node, outputs)
     }
@@ -133,7 +158,7 @@ impl Decoder<'_> {
     /// A function, and the name of the operator that calls it.
     pub fn function(&mut self, mut proto: proto::Function) -> Result<(String, Function), Error> {
         proto.opset_import.extend_from_slice(self.sets);
-        let mut decoder = Decoder { sets: &proto.opset_import, external: self.external };
+        let mut decoder = Decoder { sets: &proto.opset_import, external: self.external, is_lenient: self.is_lenient };
         let body = decoder.body(Body { inputs: proto.input, ..Body::default() }, proto.node, proto.output)?;
         body.check_closed()?;
         let defaults = decoder.attributes(proto.attribute_proto)?;
@@ -158,6 +183,7 @@ impl Decoder<'_> {
             inputs: proto.input,
             outputs: proto.output,
             attributes: self.attributes(proto.attribute)?,
+            modules: modules(&proto.metadata_props),
         })
     }
 
@@ -175,9 +201,9 @@ impl Decoder<'_> {
         let text = |bytes: &Vec<u8>| Attribute::Text(String::from_utf8_lossy(bytes).into());
         Ok(Setting::Value(match (proto.kind(), proto.t, proto.g) {
             _ if !proto.ref_attr_name.is_empty() => return Ok(Setting::Reference(proto.ref_attr_name)),
-            (AttributeType::Float, ..) => float(&proto.f),
-            (AttributeType::Int, ..) => integer(&proto.i),
-            (AttributeType::String, ..) => text(&proto.s),
+            (AttributeType::Float, ..) => float(&proto.f.unwrap_or(0.0)),
+            (AttributeType::Int, ..) => integer(&proto.i.unwrap_or(0)),
+            (AttributeType::String, ..) => text(&proto.s.unwrap_or_default()),
             (AttributeType::Floats, ..) => Attribute::List(proto.floats.iter().map(float).collect()),
             (AttributeType::Ints, ..) => Attribute::List(proto.ints.iter().map(integer).collect()),
             (AttributeType::Strings, ..) => Attribute::List(proto.strings.iter().map(text).collect()),
@@ -196,10 +222,22 @@ impl Decoder<'_> {
     }
 }
 
-fn domain_name(domain: &str) -> &str {
+/// PyTorch's exporter writes them as a Python list of strings.
+fn modules(metadata: &[proto::Metadata]) -> Vec<String> {
+    let Some(scopes) = metadata.iter().find(|it| it.key == "pkg.torch.onnx.name_scopes") else { return Vec::new() };
+    String::from_utf8_lossy(&scopes.value)
+        .split('\'')
+        .skip(1)
+        .step_by(2)
+        .filter(|it| !it.is_empty())
+        .map(String::from)
+        .collect()
+}
+
+pub fn domain_name(domain: &str) -> &str {
     if ["", "ai.onnx"].contains(&domain) { "onnx" } else { domain }
 }
 
-fn operator_name(domain: &str, name: &str, overload: &str) -> String {
+pub fn operator_name(domain: &str, name: &str, overload: &str) -> String {
     [domain_name(domain), ".", name, if overload.is_empty() { "" } else { ":" }, overload].concat()
 }

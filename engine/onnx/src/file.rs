@@ -28,12 +28,7 @@ pub struct OnnxModel {
 impl OnnxModel {
     /// Reads a file, and any external data beside it.
     pub fn read(path: &Path) -> Result<OnnxModel, Error> {
-        let mut external = ExternalData::default();
-        external.model = Some(path.into());
-        OnnxModel::decode(external.mappings.open(path)?, external).map_err(|error| match error {
-            Error::Invalid(message) => Error::Invalid(format!("{}: {message}", path.display())),
-            other => other,
-        })
+        with_file(path, OnnxModel::decode)
     }
 
     /// Reads a model that has no external data.
@@ -92,21 +87,37 @@ impl OnnxModel {
     }
 
     fn decode(bytes: Bytes, mut external: ExternalData) -> Result<OnnxModel, Error> {
-        let model = proto::Model::decode(bytes.clone()).map_err(|error| not_a_model(&bytes, &error.to_string()))?;
-        let mut graph = model.graph.ok_or_else(|| not_a_model(&bytes, "it has no graph"))?;
-        ensure!(!graph.output.is_empty(), "the graph has no outputs");
+        let (model, mut graph) = decode_model(&bytes)?;
         let mut given: FxHashSet<&str> = graph.initializer.iter().map(|weight| weight.name.as_str()).collect();
         let (declared, mut symbols) = (std::mem::take(&mut graph.input), Symbols::default());
         let inputs = declared.iter().filter(|input| given.insert(&input.name));
         let inputs: Vec<_> =
             inputs.map(|input| Ok((input.name.clone(), symbols.input_type(input)?))).collect::<Result<_, Error>>()?;
-        let mut decoder = Decoder { sets: &model.opset_import, external: &mut external };
+        let mut decoder = Decoder { sets: &model.opset_import, external: &mut external, is_lenient: false };
         let main = decoder.graph(graph, inputs.iter().map(|(name, _)| name.clone()).collect())?;
         main.check_closed()?;
         let functions =
             model.functions.into_iter().map(|function| decoder.function(function)).collect::<Result<_, _>>()?;
         Ok(OnnxModel { inputs, main, functions: Arc::new(functions), mappings: external.mappings })
     }
+}
+
+/// A model, and its graph apart from it.
+pub(crate) fn decode_model(bytes: &Bytes) -> Result<(proto::Model, proto::Graph), Error> {
+    let mut model = proto::Model::decode(bytes.clone()).map_err(|error| not_a_model(bytes, &error.to_string()))?;
+    let graph = model.graph.take().ok_or_else(|| not_a_model(bytes, "it has no graph"))?;
+    ensure!(!graph.output.is_empty(), "the graph has no outputs");
+    Ok((model, graph))
+}
+
+/// Decodes a file, which may have external data beside it, and names it in any complaint.
+pub(crate) fn with_file<T>(path: &Path, decode: fn(Bytes, ExternalData) -> Result<T, Error>) -> Result<T, Error> {
+    let mut external = ExternalData::default();
+    external.model = Some(path.into());
+    decode(external.mappings.open(path)?, external).map_err(|error| match error {
+        Error::Invalid(message) => Error::Invalid(format!("{}: {message}", path.display())),
+        other => other,
+    })
 }
 
 /// Names the usual results of a download that went wrong.
@@ -122,15 +133,16 @@ fn not_a_model(bytes: &[u8], reason: &str) -> Error {
 }
 
 /// The symbols of a model's inputs.
-#[derive(Default)]
-struct Symbols {
+#[derive(Default, Clone)]
+pub(crate) struct Symbols {
     by_param: FxHashMap<String, Expr>,
     names: FxHashSet<String>,
 }
 
 impl Symbols {
-    fn input_type(&mut self, input: &proto::ValueInfo) -> Result<Type, Error> {
-        let tensor = input.ty.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+    pub fn input_type(&mut self, input: &proto::ValueInfo) -> Result<Type, Error> {
+        let ty = proto::Type::decode(input.ty.clone()).unwrap_or_default();
+        let tensor = ty.tensor_type.as_ref();
         let Some((tensor, shape)) = tensor.and_then(|tensor| Some((tensor, tensor.shape.as_ref()?))) else {
             return Err(Error::Unsupported(format!(
                 "input `{}` must be a tensor of known rank: sequences, maps and optionals are not supported as inputs",
@@ -150,7 +162,7 @@ impl Symbols {
     }
 
     /// A new symbol whose name is an identifier close to the wanted one.
-    fn fresh(&mut self, wanted: &str) -> Expr {
+    pub fn fresh(&mut self, wanted: &str) -> Expr {
         let mut name = wanted.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         while !self.names.insert(name.clone()) {
             name = format!("{name}_{}", self.names.len());

@@ -11,7 +11,7 @@ use crate::body::{Body, Function, Node, Setting};
 use crate::{Error, OnnxModel};
 
 /// A definition that declares this attribute is told how many outputs its node has.
-const OUTPUT_COUNT: &str = "output_count";
+pub const OUTPUT_COUNT: &str = "output_count";
 
 /// How deeply functions and subgraphs may nest, and how many nodes they may come to once they are inlined.
 const MAX_DEPTH: usize = 64;
@@ -20,11 +20,11 @@ const MAX_INLINED: usize = 250_000;
 type Outcome<T> = Result<T, tenon_rules::Error>;
 
 /// The tensors, sequences and absent optionals that are in scope.
-type Values<'a> = FxHashMap<&'a str, Datum>;
+pub type Values<'a> = FxHashMap<&'a str, Datum>;
 
 /// What a body is imported with.
 #[derive(Clone)]
-struct Context {
+pub struct Context {
     functions: Arc<FxHashMap<String, Function>>,
     /// The attributes of the call, within a function.
     settings: Arc<[(String, Datum)]>,
@@ -37,8 +37,7 @@ impl OnnxModel {
     pub fn import(&self, session: &mut Session, input_types: &[Type]) -> Result<Program, Error> {
         self.check_operators(session.library())?;
         let inputs: Vec<Datum> = input_types.iter().map(|ty| session.graph.add_input(ty.clone()).into()).collect();
-        let (functions, settings, inlined) = (self.functions.clone(), Arc::default(), Arc::default());
-        let outputs = Context { functions, settings, depth: 0, inlined }.body(session, &self.main, &[], &inputs);
+        let outputs = Context::new(self.functions.clone()).body(session, &self.main, &[], &inputs);
         let outputs = outputs.map_err(|cause| match session.need(self.main.inputs.clone()) {
             Some(need) => Error::Needs(need, cause),
             None => Error::Operator(cause),
@@ -49,7 +48,10 @@ impl OnnxModel {
             };
             session.graph.add_output(output);
         }
-        Ok(session.finish(self.main.inputs.clone(), self.main.outputs.clone()))
+        Ok(Program {
+            modules: self.main.modules(),
+            ..session.finish(self.main.inputs.clone(), self.main.outputs.clone())
+        })
     }
 
     fn check_operators(&self, library: &Library) -> Result<(), Error> {
@@ -65,6 +67,10 @@ impl OnnxModel {
 }
 
 impl Context {
+    pub fn new(functions: Arc<FxHashMap<String, Function>>) -> Context {
+        Context { functions, settings: Arc::default(), depth: 0, inlined: Arc::default() }
+    }
+
     fn body(&self, session: &mut Session, body: &Body, captures: &[Datum], inputs: &[Datum]) -> Outcome<Vec<Datum>> {
         ensure!(self.depth <= MAX_DEPTH, "functions and subgraphs are nested more than {MAX_DEPTH} deep");
         let given = body.captures.iter().zip(captures).chain(body.inputs.iter().zip(inputs));
@@ -84,7 +90,7 @@ impl Context {
         Ok(look_up(&values, &body.outputs))
     }
 
-    fn node(&self, session: &mut Session, node: &Node, values: &Values) -> Outcome<Vec<Datum>> {
+    pub fn node(&self, session: &mut Session, node: &Node, values: &Values) -> Outcome<Vec<Datum>> {
         let (operands, mut attributes) =
             (look_up(values, &node.inputs), self.attributes(session, node, &node.attributes, values)?);
         if let Some(function) = self.functions.get(&node.operator) {

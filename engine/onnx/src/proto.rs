@@ -1,10 +1,30 @@
-//! The parts of ONNX's protobuf schema that Tenon reads. The field numbers are those of onnx.proto.
+//! ONNX's protobuf schema. The field numbers are those of onnx.proto.
+//!
+//! A field that Tenon has no use for is plain bytes, so that it costs little to read and is written back as it was.
 
 use bytes::Bytes;
 use prost::Message;
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Model {
+    #[prost(int64, tag = "1")]
+    pub ir_version: i64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub producer_name: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub producer_version: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: Bytes,
+    #[prost(int64, tag = "5")]
+    pub model_version: i64,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub metadata_props: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "20")]
+    pub training_info: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "26")]
+    pub configuration: Vec<Bytes>,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -13,7 +33,7 @@ pub struct Model {
     pub functions: Vec<Function>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -32,6 +52,14 @@ pub struct Function {
     pub attribute_proto: Vec<Attribute>,
     #[prost(string, tag = "13")]
     pub overload: String,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub attribute: Vec<Bytes>,
+    #[prost(bytes = "bytes", tag = "8")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "12")]
+    pub value_info: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub metadata_props: Vec<Bytes>,
 }
 
 #[derive(Clone, Message)]
@@ -42,7 +70,7 @@ pub struct OperatorSet {
     pub version: i64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<Node>,
@@ -54,15 +82,29 @@ pub struct Graph {
     pub output: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "15")]
     pub sparse_initializer: Vec<SparseTensor>,
+    #[prost(message, repeated, tag = "13")]
+    pub value_info: Vec<ValueInfo>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub name: Bytes,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "14")]
+    pub quantization_annotation: Vec<Bytes>,
+    #[prost(bytes = "bytes", repeated, tag = "16")]
+    pub metadata_props: Vec<Bytes>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct SparseTensor {
     #[prost(message, optional, tag = "1")]
     pub values: Option<Tensor>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub indices: Bytes,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Node {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
@@ -78,18 +120,32 @@ pub struct Node {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata_props: Vec<Metadata>,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "10")]
+    pub device_configurations: Vec<Bytes>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
+pub struct Metadata {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+}
+
+#[derive(Clone, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
-    #[prost(float, tag = "2")]
-    pub f: f32,
-    #[prost(int64, tag = "3")]
-    pub i: i64,
-    #[prost(bytes = "vec", tag = "4")]
-    pub s: Vec<u8>,
+    #[prost(float, optional, tag = "2")]
+    pub f: Option<f32>,
+    #[prost(int64, optional, tag = "3")]
+    pub i: Option<i64>,
+    #[prost(bytes = "vec", optional, tag = "4")]
+    pub s: Option<Vec<u8>>,
     #[prost(message, optional, boxed, tag = "5")]
     pub t: Option<Box<Tensor>>,
     #[prost(message, optional, boxed, tag = "6")]
@@ -105,6 +161,20 @@ pub struct Attribute {
     /// In a function, the attribute of the call that gives this one its value.
     #[prost(string, tag = "21")]
     pub ref_attr_name: String,
+    #[prost(message, repeated, tag = "10")]
+    pub tensors: Vec<Tensor>,
+    #[prost(message, repeated, tag = "11")]
+    pub graphs: Vec<Graph>,
+    #[prost(bytes = "bytes", tag = "13")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", tag = "14")]
+    pub tp: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "15")]
+    pub type_protos: Vec<Bytes>,
+    #[prost(bytes = "bytes", tag = "22")]
+    pub sparse_tensor: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "23")]
+    pub sparse_tensors: Vec<Bytes>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
@@ -121,7 +191,7 @@ pub enum AttributeType {
     TypeProto = 13,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Tensor {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
@@ -146,9 +216,15 @@ pub struct Tensor {
     /// 1 if the data is external.
     #[prost(int32, tag = "14")]
     pub data_location: i32,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
+    #[prost(bytes = "bytes", tag = "12")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "16")]
+    pub metadata_props: Vec<Bytes>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
@@ -156,21 +232,26 @@ pub struct Entry {
     pub value: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
-    #[prost(message, optional, tag = "2")]
-    pub ty: Option<Type>,
+    /// A [`Type`].
+    #[prost(bytes = "bytes", tag = "2")]
+    pub ty: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    pub doc_string: Bytes,
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub metadata_props: Vec<Bytes>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorType>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct TensorType {
     #[prost(int32, tag = "1")]
     pub elem_type: i32,
@@ -178,16 +259,27 @@ pub struct TensorType {
     pub shape: Option<Shape>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Shape {
     #[prost(message, repeated, tag = "1")]
     pub dim: Vec<Dimension>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub dim_value: Option<i64>,
     #[prost(string, tag = "2")]
     pub dim_param: String,
+}
+
+impl Node {
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attribute.iter().flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))
+    }
+
+    /// This node, and all those in its subgraphs.
+    pub fn with_inner(&self) -> Vec<&Node> {
+        [self].into_iter().chain(self.subgraphs().flat_map(|graph| &graph.node).flat_map(Node::with_inner)).collect()
+    }
 }

@@ -19,14 +19,17 @@ pub fn decode_tensor(bytes: Bytes) -> Result<(String, Tensor), Error> {
 
 /// Serialises a tensor as a `TensorProto`.
 pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
-    let proto = proto::Tensor {
+    tensor_proto(name, tensor).encode_to_vec()
+}
+
+pub(crate) fn tensor_proto(name: &str, tensor: &Tensor) -> proto::Tensor {
+    proto::Tensor {
         name: name.into(),
         dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
         data_type: tensor.dtype().onnx_code(),
         raw_data: Some(regroup(tensor.data(), tensor.count(), 8, tensor.dtype().bits().min(8))),
         ..proto::Tensor::default()
-    };
-    proto.encode_to_vec()
+    }
 }
 
 pub(crate) fn dtype(code: i32, owner: &str) -> Result<DType, Error> {
@@ -66,6 +69,15 @@ impl ExternalData {
     pub fn tensor(&mut self, proto: &proto::Tensor) -> Result<Tensor, Error> {
         let dtype = dtype(proto.data_type, &proto.name)?;
         self.data(dtype, proto).map_err(|error| Error::Invalid(format!("tensor `{}`: {error}", proto.name)))
+    }
+
+    /// Gives a tensor whose data is in another file that data as its own.
+    pub fn embed(&mut self, proto: &mut proto::Tensor) -> Result<(), Error> {
+        if proto.data_location == 1 {
+            proto.raw_data = tensor_proto("", &self.tensor(proto)?).raw_data;
+            (proto.data_location, proto.external_data) = (0, Vec::new());
+        }
+        Ok(())
     }
 
     fn data(&mut self, dtype: DType, proto: &proto::Tensor) -> Result<Tensor, Error> {

@@ -52,6 +52,13 @@ pub(crate) struct StepConfig {
     pub repeat: bool,
     #[serde(default)]
     pub step: Vec<StepConfig>,
+    pub only: Option<Vec<String>>,
+    #[serde(default)]
+    pub except: Vec<String>,
+    #[serde(default)]
+    pub matches: BTreeMap<String, usize>,
+    #[serde(default)]
+    pub operators: BTreeMap<String, usize>,
     before: Option<String>,
     after: Option<String>,
 }
@@ -84,7 +91,7 @@ impl Config {
     /// Merges in what this extends. Its paths are relative to `folder`; with none, they are stock ones.
     pub(crate) fn merge(self, stock: &Stock, folder: Option<&Path>, depth: usize) -> Result<Merged, Error> {
         ensure!(depth < MAX_EXTENDS, "pipelines extend each other in a circle");
-        let mut merged = match &self.extends {
+        let merged = match &self.extends {
             Some(name) => {
                 let path = folder.filter(|_| has_extension(name.as_ref(), "toml")).map(|folder| folder.join(name));
                 let source = path.as_deref().map_or_else(|| stock.pipeline(name), files::read)?;
@@ -92,6 +99,11 @@ impl Config {
             }
             None => Merged::default(),
         };
+        self.merge_into(merged, folder)
+    }
+
+    /// The same for a pipeline that is given in place of the one that this extends.
+    pub(crate) fn merge_into(self, mut merged: Merged, folder: Option<&Path>) -> Result<Merged, Error> {
         merged.target = self.target.or(merged.target);
         merged.allow = self.allow.or(merged.allow);
         merged.patterns.extend(self.patterns.iter().map(|written| Location::new(written, folder)));
@@ -121,6 +133,8 @@ impl StepConfig {
             self.step.iter().all(|it| it.before.is_none() && it.after.is_none()),
             "the steps inside `{name}` run as listed, so they take no `before` or `after`"
         );
+        let selects = self.only.is_some() || !self.except.is_empty();
+        ensure!(has_rules || !selects, "step `{name}` is a group, so `only` and `except` belong on its members");
         self.locations = self.patterns.iter().map(|written| Location::new(written, folder)).collect();
         self.step.iter_mut().try_for_each(|step| step.prepare(folder))
     }

@@ -108,7 +108,8 @@ pub(crate) fn read(path: &Path) -> Result<Source, Error> {
     Ok(Source { name: path.display().to_string(), text: text.into() })
 }
 
-fn files_below(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
+/// The files with an extension at a path or below it, in order of their names.
+pub fn files_below(folder: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().collect::<Result<Vec<_>, _>>();
     let entries = entries.map_err(|error| Error::Read { path: folder.into(), source: error.into() })?;
     Ok(entries.into_iter().map(walkdir::DirEntry::into_path).filter(|path| has_extension(path, extension)).collect())

@@ -90,6 +90,14 @@ pub enum Clause {
     Require(Code, Code),
 }
 
+impl Clause {
+    /// The condition or value.
+    pub fn code(&self) -> &Code {
+        let (Clause::If(code) | Clause::Let(_, code) | Clause::For(_, code) | Clause::Require(code, _)) = self;
+        code
+    }
+}
+
 #[derive(Debug)]
 pub struct Arm {
     pub pattern: Pattern,
@@ -134,6 +142,8 @@ pub enum Pattern {
     Read(Box<[Pattern; 3]>),
     /// The loops and body of a reduction with this combiner, or else of a structured op.
     Nest(Option<Function>, Box<[Pattern; 2]>),
+    /// A part of a rule's own patterns, at which a near miss can be reported.
+    Placed(Place, Box<Pattern>),
 }
 
 #[derive(Debug)]

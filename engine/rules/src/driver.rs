@@ -7,10 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{Graph, Op, OpKind, Program, Region, Touch, Value, bail, ensure};
 use tenon_syntax::ast::Scope;
 
+use crate::eval::Trace;
 use crate::library::RuleId;
 use crate::memory::{Memory, Watcher};
-use crate::stop::{Outcome, Stop, unless_refused};
-use crate::{Datum, Error, Library, Session};
+use crate::stop::{Outcome, Stop};
+use crate::{Datum, Error, Library, Miss, Oversight, Session};
 
 /// A step may make this many rewrites, and this many more for each op that it starts with.
 const REWRITES: usize = 2000;
@@ -49,9 +50,12 @@ struct Index<'l> {
 /// What a region became, and which of its operands it still reads; `None` if it stayed as it was.
 type Rewritten = Option<(Region, Vec<usize>)>;
 
-struct Driver<'s, 'l> {
+struct Driver<'s, 'l, 'o> {
     session: &'s mut Session<'l>,
     mode: Mode,
+    oversight: &'s mut Oversight<'o>,
+    /// Those of the explained rule in the graph at hand.
+    misses: BTreeMap<Op, Miss>,
     firings: Firings,
     regions: FxHashMap<(&'static str, Region), Rewritten>,
 }
@@ -63,22 +67,33 @@ impl Session<'_> {
     /// Applies rules to a program. Where several match at one op, the first in the list wins.
     ///
     /// Facts are remembered from one call to the next, so a session must rewrite only one program.
-    pub fn rewrite(&mut self, program: &mut Program, rules: &[RuleId], mode: Mode) -> Result<Firings, Error> {
+    pub fn rewrite(
+        &mut self,
+        program: &mut Program,
+        rules: &[RuleId],
+        mode: Mode,
+        oversight: &mut Oversight,
+    ) -> Result<Firings, Error> {
         let indexes = [Scope::Graph, Scope::Dispatch, Scope::Tiles].map(|scope| Index::new(self.library, rules, scope));
-        self.exchange(program);
-        let mut driver = Driver { session: self, mode, firings: Firings::new(), regions: FxHashMap::default() };
-        let firings = driver.graph(&indexes, 0).map(|_| driver.firings);
-        self.exchange(program);
-        ensure!(
-            self.staging.anchors.is_empty(),
-            "a rule cannot take an extent from data: only a model's operators can"
-        );
-        firings.map_err(|stop| self.report(stop))
+        self.on_program(program, |session| {
+            let (firings, regions, misses) = Default::default();
+            let mut driver = Driver { session, mode, oversight, firings, regions, misses };
+            driver.graph(&indexes, 0)?;
+            let measures = !driver.session.staging.anchors.is_empty();
+            ensure!(!measures, "a rule cannot take an extent from data: only a model's operators can");
+            Ok(driver.firings)
+        })
     }
 
-    fn exchange(&mut self, program: &mut Program) {
-        std::mem::swap(&mut self.graph, &mut program.graph);
-        std::mem::swap(&mut self.guards, &mut program.guards);
+    /// How far a rule's search gets at the outputs of a program, as a miss counts it.
+    pub fn progress(&mut self, program: &mut Program, rule: RuleId) -> Result<usize, Error> {
+        self.on_program(program, |session| {
+            session.trace = Some(Trace::new(false));
+            let outputs = session.graph.outputs().to_vec();
+            let outcome = outputs.into_iter().try_for_each(|output| session.try_rule(rule, output).map(drop));
+            let progress = session.trace.take().map_or(0, |trace| trace.miss.progress);
+            outcome.map(|()| progress)
+        })
     }
 }
 
@@ -101,7 +116,7 @@ impl<'l> Index<'l> {
     }
 }
 
-impl Driver<'_, '_> {
+impl Driver<'_, '_, '_> {
     /// Rewrites the session's graph and then its regions. Returns whether anything changed.
     fn graph(&mut self, indexes: &Indexes, scope: usize) -> Outcome<bool> {
         let mut changed = match self.mode {
@@ -109,9 +124,17 @@ impl Driver<'_, '_> {
             Mode::Worklist => self.worklist(&indexes[scope])?,
             Mode::Snapshot => self.snapshot(&indexes[scope])?,
         };
+        let misses = std::mem::take(&mut self.misses).into_iter().filter(|(op, _)| self.session.graph.is_live(*op));
+        self.oversight.misses.extend(misses.map(|(_, miss)| miss));
         for op in self.session.graph.regions() {
-            let kind = self.session.graph.op(op).kind.clone();
-            let Some((region, kept)) = self.region(indexes, &kind)? else { continue };
+            if self.oversight.is_spent() || !self.oversight.allows(self.session.graph.op(op).origin.as_ref()) {
+                continue;
+            }
+            // A region is selected as a whole, since equal ones share their ops.
+            let (kind, selects) = (self.session.graph.op(op).kind.clone(), self.oversight.selects.take());
+            let rewritten = self.region(indexes, &kind);
+            self.oversight.selects = selects;
+            let Some((region, kept)) = rewritten? else { continue };
             let graph = &mut self.session.graph;
             let operands: Vec<Value> = kept.iter().map(|&position| graph.op(op).operands[position]).collect();
             let new = graph.region_op(kind.with_region(region), &operands);
@@ -157,6 +180,9 @@ impl Driver<'_, '_> {
             queued.remove(op);
             self.session.memory.asker = Some(Watcher::Root(op));
             let Some(found) = self.attempt(index, op)? else { continue };
+            if !self.admits(&found) {
+                break;
+            }
             fired.push(found.rule);
             if fired.len() > limit {
                 return Err(self.cycle(&fired));
@@ -187,7 +213,7 @@ impl Driver<'_, '_> {
         let mut replaced = FxHashSet::default();
         for found in &found {
             // Of two matches that replace one value, the earlier wins.
-            if found.edits.iter().all(|(old, _)| !replaced.contains(old)) {
+            if found.edits.iter().all(|(old, _)| !replaced.contains(old)) && self.admits(found) {
                 replaced.extend(found.edits.iter().map(|(old, _)| *old));
                 self.commit(found, &mut Vec::new())?;
             }
@@ -200,19 +226,57 @@ impl Driver<'_, '_> {
     /// The first rule that matches at an op and would change something.
     fn attempt(&mut self, index: &Index, root: Op) -> Outcome<Option<Match>> {
         let graph = &self.session.graph;
-        if !graph.is_live(root) {
+        if !graph.is_live(root) || self.oversight.is_spent() {
             return Ok(None);
         }
-        let results = graph.op(root).results.clone();
-        for &rule in index.by_root.get(graph.op(root).kind.name()).unwrap_or(&index.anywhere) {
-            for &subject in &results {
-                let edits = self.session.try_rule(rule, subject).map_err(|stop| self.blame(stop, rule, root))?;
-                if !edits.is_empty() {
-                    return Ok(Some(Match { rule, root, edits }));
-                }
+        let rules = index.by_root.get(graph.op(root).kind.name()).unwrap_or(&index.anywhere);
+        let mut found = None;
+        if self.oversight.allows(graph.op(root).origin.as_ref()) {
+            found = rules.iter().find_map(|&rule| self.match_at(rule, root).transpose()).transpose()?;
+            let graph = &self.session.graph;
+            let is_selected = |old| graph.producer(old).is_none_or(|op| self.oversight.allows(op.origin.as_ref()));
+            found = found.filter(|found| found.edits.iter().all(|(old, _)| is_selected(*old)));
+        }
+        if let Some(rule) = self.oversight.watch.explains.filter(|rule| rules.contains(rule)) {
+            self.note_miss(rule, root, found.as_ref().map(|found| found.rule))?;
+        }
+        Ok(found)
+    }
+
+    fn match_at(&mut self, rule: RuleId, root: Op) -> Outcome<Option<Match>> {
+        for position in 0..self.session.graph.op(root).results.len() {
+            let subject = self.session.graph.op(root).results[position];
+            let edits = self.session.try_rule(rule, subject).map_err(|stop| self.blame(stop, rule, root))?;
+            if !edits.is_empty() {
+                return Ok(Some(Match { rule, root, edits }));
             }
         }
         Ok(None)
+    }
+
+    /// Tries the explained rule again, to learn why it is not the `winner`.
+    fn note_miss(&mut self, rule: RuleId, root: Op, winner: Option<RuleId>) -> Outcome<()> {
+        self.misses.remove(&root);
+        if winner == Some(rule) {
+            return Ok(());
+        }
+        self.session.trace = Some(Trace::new(true));
+        let (matched, trace) = (self.match_at(rule, root), self.session.trace.take());
+        let node = self.session.graph.op(root).origin.clone();
+        if matched?.is_none() {
+            self.misses.extend(trace.map(|trace| (root, Miss { node, ..trace.miss })));
+            return Ok(());
+        }
+        let whole = |cause: String| Miss { node, progress: usize::MAX, cause, details: Vec::new() };
+        match winner.map(|winner| self.session.library.rule_name(winner)) {
+            Some(winner) => self.oversight.misses.push(whole(format!("it matches, but `{winner}` comes first"))),
+            None => _ = self.misses.insert(root, whole("it matches, but the step does not select the node".into())),
+        }
+        Ok(())
+    }
+
+    fn admits(&mut self, found: &Match) -> bool {
+        self.oversight.admits(found.rule, self.session.graph.op(found.root).origin.as_ref())
     }
 
     fn commit(&mut self, found: &Match, touched: &mut Vec<Touch>) -> Outcome<Vec<Op>> {
@@ -256,12 +320,16 @@ impl Session<'_> {
         self.refuel();
         self.in_frame(rule.slots, &[], |session| {
             session.matches(&rule.pattern, &subject.into(), &mut |session| {
-                session.solve(&rule.clauses, &mut |session| {
-                    let Some(replacement) = unless_refused(session.eval(&rule.replacement))? else { return Ok(false) };
-                    edits = session
-                        .edits(subject, replacement)
-                        .map_err(|stop| session.locate(stop, rule.replacement.place))?;
-                    Ok(!edits.is_empty())
+                session.solve_rule(&rule.clauses, &mut |session| {
+                    let place = rule.replacement.place;
+                    let replacement = match session.eval(&rule.replacement) {
+                        Err(Stop::Refused(fault)) => {
+                            return session.miss_at(place, || format!("refused: {}", fault.message));
+                        }
+                        replacement => replacement?,
+                    };
+                    edits = session.edits(subject, replacement).map_err(|stop| session.locate(stop, place))?;
+                    Ok(!edits.is_empty() || session.miss_at(place, || "this would change nothing".into())?)
                 })
             })
         })?;

@@ -136,6 +136,31 @@ impl Library {
         &self.rules[rule.0].name
     }
 
+    /// The position of a rule's file among those loaded.
+    pub fn rule_file(&self, rule: RuleId) -> usize {
+        self.rules[rule.0].place.file
+    }
+
+    /// Whether a rule is one of Tenon's own.
+    pub fn is_stock_rule(&self, rule: RuleId) -> bool {
+        self.stock[self.rule_file(rule)]
+    }
+
+    /// The name and text of a file, and whether it is a stock one.
+    pub fn file(&self, position: usize) -> (&Source, bool) {
+        (&self.sources[position], self.stock[position])
+    }
+
+    /// The names of the ops that a rule can start from; `None` for any.
+    pub fn rule_roots(&self, rule: RuleId) -> Option<&[Arc<str>]> {
+        self.rules[rule.0].roots.as_deref()
+    }
+
+    /// The name that the ops of an operator have.
+    pub fn spelling(&self, operator: OperatorId) -> &str {
+        &self.operators[operator.0].name
+    }
+
     /// A rule's class.
     pub fn rule_class(&self, rule: RuleId) -> Class {
         self.rules[rule.0].class

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tenon_ir::{Contents, Expr, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
 
 use crate::code::{Body, Place, with_stack};
+use crate::eval::Trace;
 use crate::library::{OperatorId, ParameterId};
 use crate::memory::Memory;
 use crate::staging::Staging;
@@ -34,8 +35,13 @@ pub struct Session<'l> {
     pub graph: Graph,
     /// Hears of each constant that a rule has read, and that need not stay in memory.
     pub done_with: Option<&'l dyn Fn(&tenon_ir::Tensor)>,
+    /// While instances are built for a check, gives a number below the one that it is given.
+    pub chance: Option<&'l dyn Fn(usize) -> usize>,
+    /// The guards that come from `assume`. A model that fails any other is wrong; one that fails these is not.
+    pub guesses: Vec<Guard>,
     /// What definitions have assumed so far.
     pub(crate) guards: Vec<Guard>,
+    pub(crate) trace: Option<Trace>,
     pub(crate) staging: Staging,
     pub(crate) library: &'l Library,
     pub(crate) microkernels: Microkernels,
@@ -71,7 +77,10 @@ impl<'l> Session<'l> {
         Session {
             graph: Graph::default(),
             done_with: None,
+            chance: None,
+            guesses: Vec::new(),
             guards: Vec::new(),
+            trace: None,
             staging: Staging::default(),
             library,
             microkernels,
@@ -142,7 +151,24 @@ impl<'l> Session<'l> {
             input_names,
             output_names,
             guards: std::mem::take(&mut self.guards),
+            ..Program::default()
         }
+    }
+
+    /// Does some work with a program's graph as the one at hand.
+    pub(crate) fn on_program<T>(
+        &mut self,
+        program: &mut Program,
+        work: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Result<T, Error> {
+        let mut exchange = |session: &mut Self| {
+            std::mem::swap(&mut session.graph, &mut program.graph);
+            std::mem::swap(&mut session.guards, &mut program.guards);
+        };
+        exchange(self);
+        let outcome = work(self);
+        exchange(self);
+        outcome.map_err(|stop| self.report(stop))
     }
 
     /// The value of a parameter.

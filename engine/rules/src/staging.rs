@@ -37,6 +37,15 @@ pub enum Need {
     Shapes,
 }
 
+/// What came of typing something tentatively.
+#[derive(Debug)]
+pub enum Trial<T> {
+    /// It is part of the program.
+    Kept(T),
+    /// It is not, and its types may rest on a guess.
+    Forgotten(T, bool),
+}
+
 #[derive(Default)]
 pub(crate) struct Staging {
     pub assumptions: Assumptions,
@@ -76,6 +85,21 @@ impl Session<'_> {
     /// Sets what the program is compiled for.
     pub fn assume_values(&mut self, assumptions: Assumptions) {
         self.staging.assumptions = assumptions;
+    }
+
+    /// Types something. Unless `keep` then holds, forgets all that this assumed, and says whether there was a guess.
+    pub fn tentatively<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> T,
+        keep: impl FnOnce(&Graph, &T) -> bool,
+    ) -> Trial<T> {
+        let (mark, guesses) = (self.mark(), self.guesses.len());
+        let outcome = work(self);
+        if self.staging.anchors.len() == mark.anchors && keep(&self.graph, &outcome) {
+            return Trial::Kept(outcome);
+        }
+        self.retreat(mark);
+        Trial::Forgotten(outcome, !self.guesses.split_off(guesses).is_empty())
     }
 
     /// After typing has failed, what could make it succeed. This ends the program that was being built.

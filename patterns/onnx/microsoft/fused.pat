@@ -3,7 +3,7 @@
 fn plus_optional(x, y) = if y == none then x else x + as_type(y, dtype(x))
 
 op com.microsoft.Gelu(x) since 1 = gelu(x)
-op com.microsoft.BiasGelu(x, bias) since 1 = gelu(x + bias)
+op com.microsoft.BiasGelu(x: T[.., n], bias: T[n]) since 1 = gelu(x + bias)
 op com.microsoft.FastGelu(x, bias?) since 1 = gelu_tanh(plus_optional(x, bias))
 op com.microsoft.QuickGelu(x; alpha = 1.702) since 1 = onnx.Swish(x; alpha)
 

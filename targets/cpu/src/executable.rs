@@ -210,7 +210,7 @@ impl Executable {
         for (routine, launch, time) in workspace.timings.take().into_iter().flatten() {
             let (plan, routine) = (workspace.plans[routine].as_ref().expect("it has run"), &self.routines[routine]);
             let Launch { kernel, result, origin, .. } = &routine.launches[launch];
-            let (kernel, result) = (&kernels[*kernel].kernel, &routine.buffers[*result].ty);
+            let (kernel, result) = ((*kernel, &kernels[*kernel].kernel), &routine.buffers[*result].ty);
             let timing = Timing::new(origin.as_deref(), kernel, result, &plan.bindings, time);
             self.profile.timings.lock().unwrap_or_else(PoisonError::into_inner).push(timing);
         }

@@ -10,27 +10,34 @@ use tenon_ir::{Bindings, Loop, Node, OpKind, Scalar, Type};
 pub struct Timing {
     /// The node that it comes from, and the type of its result.
     pub name: String,
+    /// Its kernel's number among those of the program.
+    pub kernel: usize,
     /// How long it took.
     pub time: Duration,
     /// About how many scalar functions it applied.
     pub operations: f64,
-    /// The size of its operands and its result.
+    /// About how much of its operands and its result it touched.
     pub bytes: f64,
 }
 
 impl Timing {
     pub(crate) fn new(
         origin: Option<&str>,
-        kernel: &Kernel,
+        (number, kernel): (usize, &Kernel),
         result: &Type,
         bindings: &Bindings,
         time: Duration,
     ) -> Timing {
+        // A lookup reads only a little of its table.
+        let operations = operations(&kernel.kind, bindings);
+        let touched =
+            |ty: &Type| count(ty, bindings).min(operations.max(count(result, bindings))) * ty.dtype.size() as f64;
         Timing {
+            kernel: number,
             name: format!("{} {}{:?}", origin.unwrap_or("?"), result.dtype, bindings.largest_shape(result)),
             time,
-            operations: operations(&kernel.kind, bindings),
-            bytes: kernel.operands.iter().chain([result]).map(|ty| count(ty, bindings) * ty.dtype.size() as f64).sum(),
+            operations,
+            bytes: kernel.operands.iter().chain([result]).map(touched).sum(),
         }
     }
 }

@@ -7,27 +7,64 @@ mod primitive;
 use std::collections::HashMap;
 
 use tenon_ir::{
-    Atom, Bindings, Context, DType, Error, Expr, Flow, Graph, Halt, Loop, Node, Number, OnHost, OpKind, Program, Read,
-    Result, Scalar, Segment, Tensor, Tiles, Type, bail, ensure,
+    Atom, Bindings, Context, DType, Error, Expr, Flow, Function, Graph, Halt, Loop, Node, Number, OnHost, OpKind,
+    Program, Read, Result, Scalar, Segment, Tensor, Tiles, Type, bail, ensure,
 };
 
 /// Runs a program whose named ops have all been expanded.
 pub fn run(program: &Program, inputs: &[&Tensor], context: Context) -> std::result::Result<Vec<Tensor>, Halt> {
+    run_briefly(program, inputs, context, u64::MAX)
+}
+
+/// The same, but it fails after evaluating so many scalar nodes.
+pub fn run_briefly(
+    program: &Program,
+    inputs: &[&Tensor],
+    context: Context,
+    mut steps: u64,
+) -> std::result::Result<Vec<Tensor>, Halt> {
     let (flow, segments) = Flow::new(program)?;
     let run = &mut |segment: usize, inputs: &[&Tensor], symbols: &Bindings| {
         let inputs = inputs.iter().copied().cloned().collect();
-        Interpreter { symbols, loops: Vec::new() }.segment(&program.graph, &segments[segment], inputs)
+        Interpreter { symbols, loops: Vec::new(), is_wide: false, steps: &mut steps }.segment(
+            &program.graph,
+            &segments[segment],
+            inputs,
+        )
     };
     flow.run(&mut OnHost(run), inputs, program.bind(inputs)?, context)
 }
 
+/// Runs a program with every float as an f64, which shows how much rounding it has. A cast to a narrower float still
+/// rounds. It refuses control ops, and anything that looks at a float's bits.
+pub fn run_in_f64(program: &Program, inputs: &[&Tensor], symbols: &Bindings, mut steps: u64) -> Result<Vec<Tensor>> {
+    let mut interpreter = Interpreter { symbols, loops: Vec::new(), is_wide: true, steps: &mut steps };
+    let inputs = inputs.iter().map(|input| interpreter.stored(input)).collect::<Result<_>>()?;
+    interpreter.graph(&program.graph, inputs)
+}
+
 struct Interpreter<'a> {
     symbols: &'a Bindings,
+    is_wide: bool,
+    /// How many more scalar nodes may be evaluated.
+    steps: &'a mut u64,
     /// The position of each loop that is running, innermost last.
     loops: Vec<(u64, i64)>,
 }
 
 impl Interpreter<'_> {
+    /// The type in which values of a type are held.
+    fn held(&self, dtype: DType) -> DType {
+        if self.is_wide && dtype.is_float() { DType::F64 } else { dtype }
+    }
+
+    fn stored(&self, tensor: &Tensor) -> Result<Tensor> {
+        match self.held(tensor.dtype()) {
+            same if same == tensor.dtype() => Ok(tensor.clone()),
+            wide => Tensor::from_numbers(wide, tensor.shape().into(), tensor.numbers()),
+        }
+    }
+
     fn graph(&mut self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
         self.segment(graph, &Segment::whole(graph), inputs)
     }
@@ -46,36 +83,37 @@ impl Interpreter<'_> {
     }
 
     fn op(&mut self, kind: &OpKind, ty: &Type, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let dtype = self.held(ty.dtype);
         let result = match kind {
-            OpKind::Constant(constant) => constant.tensor.clone(),
+            OpKind::Constant(constant) => self.stored(&constant.tensor)?,
             OpKind::Literal(_, contents) => {
                 let elements = contents.iter().map(|element| self.scalar(element, &[])).collect::<Result<Vec<_>>>()?;
-                Tensor::from_numbers(ty.dtype, self.shape(ty)?, elements)?
+                Tensor::from_numbers(dtype, self.shape(ty)?, elements)?
             }
             OpKind::Structured(op) => {
                 let shape = self.shape(ty)?;
-                let mut elements = storage(op.body.dtype(), &shape)?;
+                let mut elements = storage(dtype, &shape)?;
                 self.nest(&op.loops, &mut |this| {
                     this.scalar(&op.body, &operands).map(|element| elements.push(element))
                 })?;
-                Tensor::from_numbers(op.body.dtype(), shape, elements)?
+                Tensor::from_numbers(dtype, shape, elements)?
             }
-            OpKind::Reshape(_) => Tensor::from_bytes(ty.dtype, self.shape(ty)?, operands[0].data().clone())?,
+            OpKind::Reshape(_) => Tensor::from_bytes(dtype, self.shape(ty)?, operands[0].data().clone())?,
             OpKind::Primitive(op) => {
                 let shape = self.shape(ty)?;
                 let elements = primitive::evaluate(op, &operands, &shape)?;
-                Tensor::from_numbers(ty.dtype, shape, elements)?
+                Tensor::from_numbers(dtype, shape, elements)?
             }
             OpKind::Tiles(tiles) => self.tiles(tiles, &operands)?,
             OpKind::Dispatch(body) | OpKind::Global(body) => return self.graph(body, operands),
-            OpKind::Control(_) => unreachable!("a segment has no control"),
+            OpKind::Control(_) => bail!("a control op cannot run within a segment"),
             OpKind::Named(named) => bail!("the pipeline has not expanded the operator `{}`", named.name),
         };
         Ok(vec![result])
     }
 
     fn tiles(&mut self, tiles: &Tiles, operands: &[Tensor]) -> Result<Tensor> {
-        let (dtype, shape) = (tiles.ty.dtype, self.shape(&tiles.ty)?);
+        let (dtype, shape) = (self.held(tiles.ty.dtype), self.shape(&tiles.ty)?);
         let mut elements = storage(dtype, &shape)?;
         elements.resize(shape.iter().product(), Number::integer(dtype, 0));
         let counters: Vec<Loop> = tiles.loops.iter().map(|it| it.counter.clone()).collect();
@@ -96,11 +134,19 @@ impl Interpreter<'_> {
     }
 
     fn scalar(&mut self, scalar: &Scalar, operands: &[Tensor]) -> Result<Number> {
+        *self.steps = self.steps.checked_sub(1).ok_or_else(|| Error("the program takes too long".into()))?;
         match scalar.node() {
+            Node::Number(number) if self.is_wide => Ok(number.cast(self.held(number.dtype()))),
             Node::Number(number) => Ok(*number),
             Node::Index(index) => Ok(self.index(index)?.into()),
             Node::Read(read) => self.read(read, operands),
+            Node::Cast(inner) if self.is_wide => {
+                let (number, held) = (self.scalar(inner, operands)?, self.held(scalar.dtype()));
+                let narrows = inner.dtype().is_float() && scalar.dtype().bits() <= inner.dtype().bits();
+                Ok(if narrows { number.cast(scalar.dtype()).cast(held) } else { number.cast(held) })
+            }
             Node::Cast(inner) => Ok(self.scalar(inner, operands)?.cast(scalar.dtype())),
+            Node::Apply(Function::ToBits | Function::FromBits, _) if self.is_wide => bail!("an f64 has other bits"),
             Node::Apply(function, arguments) => {
                 function.evaluate(&arguments.iter().map(|it| self.scalar(it, operands)).collect::<Result<Vec<_>>>()?)
             }
@@ -111,7 +157,7 @@ impl Interpreter<'_> {
                     total = reduce.combiner.evaluate(&[total, this.scalar(&reduce.body, operands)?.cast(wide)])?;
                     Ok(())
                 })?;
-                Ok(total.cast(scalar.dtype()))
+                Ok(total.cast(self.held(scalar.dtype())))
             }
         }
     }

@@ -50,6 +50,23 @@ impl Expr {
         self.ordered(other).map_or_else(|| self.undecided(other, Atom::Max), |(_, high)| high.clone())
     }
 
+    /// The name of its outermost operation, and the two operands; `None` for a constant, a symbol or a loop.
+    pub fn operation(&self) -> Option<(&'static str, Expr, Expr)> {
+        let [term, others @ ..] = self.terms() else { return None };
+        let first = Expr::from_terms(vec![term.clone()], 0);
+        if !others.is_empty() || self.constant_part() != 0 {
+            return Some(("add", self - &first, first));
+        }
+        let (name, a, b) = match self.as_atom() {
+            None => return Some(("mul", self.split(&term.atoms[0]).0, term.atoms[0].clone().into())),
+            Some(Atom::Div(a, b)) => ("div", a, b),
+            Some(Atom::Min(a, b)) => ("min", a, b),
+            Some(Atom::Max(a, b)) => ("max", a, b),
+            Some(_) => return None,
+        };
+        Some((name, a.clone(), b.clone()))
+    }
+
     /// How far the value moves with each trip of a loop, if that is the same for every trip.
     pub fn stride(&self, along: &Loop) -> Option<Expr> {
         if !self.uses(along) {

@@ -1,7 +1,7 @@
 //! Builtins that look at the graph. Each records what it saw, so that an edit there has the rule tried again.
 
 use smallvec::SmallVec;
-use tenon_ir::{Definition, Op, OpKind, Primitive, Schedule, Touch, Value, bail, ensure};
+use tenon_ir::{Definition, Expr, Graph, Op, OpKind, Primitive, Schedule, Touch, Value, bail, ensure};
 
 use super::builtins;
 use crate::stop::Outcome;
@@ -23,6 +23,7 @@ builtins! {
     combiner(session, tensor) => combiner(session, tensor.tensor()?)?,
     has_symbols(session, tensor) => !session.graph.is_static(tensor.tensor()?),
     any_bits(session, tensor, mask) => any_bits(session, tensor.tensor()?, mask.integer()?)?,
+    input_with(session, extent) => input_with(session, extent.index()?)?,
     values(session) => values(session)?,
     region(session) => session.region,
 }
@@ -70,9 +71,11 @@ fn upstream(session: &mut Session, tensor: Value, follow: &Datum) -> Outcome<Dat
     Ok(found.into_iter().skip(1).collect())
 }
 
-/// The same result of an older op that does the same thing to the same operands.
+/// The same result of an older op that does the same thing to the same operands, or to equal small constants.
 fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
-    let rarest = inputs(session, tensor)?.into_iter().min_by_key(|&operand| session.graph.use_count(operand));
+    let (operands, graph) = (inputs(session, tensor)?, &session.graph);
+    let is_small_constant = |graph: &Graph, it| graph.operands(it).is_empty() && graph.contents(it).is_some();
+    let rarest = operands.iter().copied().min_by_key(|&it| (is_small_constant(graph, it), graph.use_count(it)));
     let (Some(rarest), Definition::Result(op, position)) = (rarest, session.graph.definition(tensor)) else {
         return Ok(None);
     };
@@ -80,8 +83,15 @@ fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
         return Ok(None);
     }
     let (candidates, graph) = (users(session, rarest)?, &session.graph);
-    let same =
-        |other: &Op| graph.op(*other).operands == graph.op(op).operands && graph.op(*other).kind == graph.op(op).kind;
+    let equal = |(&a, &b): (&Value, &Value)| {
+        a == b || is_small_constant(graph, a) && graph.contents(a) == graph.contents(b) && graph.ty(a) == graph.ty(b)
+    };
+    let same = |&other: &Op| {
+        let other = graph.op(other);
+        other.operands.len() == operands.len()
+            && operands.iter().zip(&other.operands).all(equal)
+            && other.kind == graph.op(op).kind
+    };
     Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
 }
 
@@ -114,6 +124,17 @@ fn tile_counts(session: &mut Session, tensor: Value) -> Outcome<Datum> {
     session.look_at(Touch::Operands(tensor))?;
     let Some(OpKind::Tiles(tiles)) = session.graph.kind(tensor) else { bail!("expected tiles") };
     Ok(tiles.loops.iter().map(|it| it.counter.extent.clone()).collect())
+}
+
+/// The first input that has an extent, and its axis.
+fn input_with(session: &Session, extent: &Expr) -> Outcome<Option<Datum>> {
+    session.may_see_graph()?;
+    let axis = |input| session.graph.ty(input).shape.iter().position(|it| it == extent);
+    Ok(session
+        .graph
+        .inputs()
+        .iter()
+        .find_map(|&input| Some([input.into(), Datum::from(axis(input)?)].into_iter().collect())))
 }
 
 /// Every result of the graph at hand, in the order that they are computed.

@@ -1,6 +1,7 @@
 //! The functions that Rust supplies. Each is a general mechanism; docs/language.md describes them all.
 
 mod actions;
+mod chance;
 mod control;
 mod graph;
 mod lists;
@@ -12,6 +13,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 
 pub(crate) use actions::edit;
+pub(crate) use tensors::reshape;
 
 use crate::stop::Outcome;
 use crate::{Datum, Session};
@@ -44,8 +46,15 @@ struct Table {
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    let groups =
-        [lists::BUILTINS, scalars::BUILTINS, tensors::BUILTINS, control::BUILTINS, graph::BUILTINS, actions::BUILTINS];
+    let groups = [
+        lists::BUILTINS,
+        scalars::BUILTINS,
+        tensors::BUILTINS,
+        control::BUILTINS,
+        graph::BUILTINS,
+        actions::BUILTINS,
+        chance::BUILTINS,
+    ];
     let mut table = Table { all: groups.into_iter().flatten().collect(), by_name: FxHashMap::default() };
     table.all.iter().enumerate().for_each(|(id, builtin)| table.by_name.entry(builtin.name).or_default().push(id));
     table

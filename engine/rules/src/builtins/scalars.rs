@@ -8,8 +8,11 @@ use crate::{Datum, Session};
 
 builtins! {
     known(_, condition) => condition.holds()?,
-    assume(session, condition) => session.assume(condition)?,
+    assume(session, condition) => session.guess(condition)?,
     is_static(_, index) => index.index()?.as_constant().is_some(),
+    operation(_, index) => {
+        index.index()?.operation().map(|(name, a, b)| Datum::from_iter([Datum::from(name), a.into(), b.into()]))
+    },
     required_constant(_, index) => index.integer()?,
     upper_bound(_, index) => index.index()?.range().high.clamp(i64::MIN.into(), i64::MAX.into()) as i64,
     extent(_, position) => loop_at(position)?.map_or(Expr::ONE, |it| it.extent.clone()),

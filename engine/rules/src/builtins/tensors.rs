@@ -30,7 +30,7 @@ fn contents(session: &Session, tensor: Value) -> Option<Datum> {
     Some(session.graph.contents(tensor)?.iter().map(Datum::untyped).collect())
 }
 
-fn reshape(session: &mut Session, tensor: Value, shape: &Datum) -> Outcome<Value> {
+pub(crate) fn reshape(session: &mut Session, tensor: Value, shape: &Datum) -> Outcome<Value> {
     let (source, extents) = (session.graph.ty(tensor).clone(), shape.indices()?);
     let same_count = session.equal(&source.count().into(), &extents.iter().product::<tenon_ir::Expr>().into())?;
     ensure!(session.assume(&same_count)?, "{source} cannot be reshaped to {shape}");

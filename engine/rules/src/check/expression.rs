@@ -26,6 +26,8 @@ pub struct Checker<'a, 's> {
     pub(super) promised: Vec<(&'s str, usize)>,
     /// How many of the locals a pattern hides, if it names them, instead of comparing with them.
     pub(super) hidden: usize,
+    /// Whether the patterns at hand are a rule's own, and not those of an expression in it.
+    pub(super) places_patterns: bool,
     slots: usize,
     nesting: usize,
     /// Gives the meaning of names that the text IR has defined.
@@ -40,6 +42,7 @@ impl<'a, 's> Checker<'a, 's> {
             locals: Vec::new(),
             promised: Vec::new(),
             hidden: 0,
+            places_patterns: false,
             slots: 0,
             nesting: 0,
             outside: &|_| None,
@@ -122,9 +125,10 @@ impl<'a, 's> Checker<'a, 's> {
 
     /// Checks an expression. The variables that it binds end with it.
     pub(super) fn code(&mut self, expression: &Expression<'s>) -> Checked<Code> {
-        let outer = self.locals.len();
+        let (outer, places_patterns) = (self.locals.len(), std::mem::take(&mut self.places_patterns));
         let kind = self.deeper(|checker| checker.kind(expression))?;
         self.locals.truncate(outer);
+        self.places_patterns = places_patterns;
         Ok(Code { kind, place: self.place(expression.span) })
     }
 

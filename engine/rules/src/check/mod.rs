@@ -107,6 +107,7 @@ impl Library {
             self.parameters.push(Parameter { name, default });
             return Ok(());
         };
+        checker.places_patterns = true;
         let (place, pattern, clauses) =
             (checker.place(declaration.name.span), checker.pattern(pattern)?, checker.clauses(clauses)?);
         let (Body { code: replacement, slots }, roots) = (checker.body(&declaration.body)?, self.roots(&pattern));

@@ -13,7 +13,12 @@ use crate::{Datum, Library};
 
 impl<'s> Checker<'_, 's> {
     pub(super) fn pattern(&mut self, expression: &Expression<'s>) -> Checked<Pattern> {
-        self.deeper(|checker| checker.pattern_form(expression))
+        let pattern = self.deeper(|checker| checker.pattern_form(expression))?;
+        let cannot_fail = matches!(pattern, Pattern::Any | Pattern::Bind(_) | Pattern::Alias(..));
+        Ok(match self.places_patterns && !cannot_fail {
+            true => Pattern::Placed(self.place(expression.span), Box::new(pattern)),
+            false => pattern,
+        })
     }
 
     fn pattern_form(&mut self, expression: &Expression<'s>) -> Checked<Pattern> {
@@ -137,7 +142,7 @@ impl Library {
     /// The names of the ops that a pattern can match; `None` for any.
     pub(super) fn roots(&self, pattern: &Pattern) -> Option<Vec<Arc<str>>> {
         let name = match pattern {
-            Pattern::Alias(_, inner) => return self.roots(inner),
+            Pattern::Alias(_, inner) | Pattern::Placed(_, inner) => return self.roots(inner),
             Pattern::Either(sides) => return Some([self.roots(&sides[0])?, self.roots(&sides[1])?].concat()),
             Pattern::Operator(id, ..) => &self.operators[*id].name,
             Pattern::Function(function, _) => function.name(),

@@ -67,6 +67,14 @@ impl Session<'_> {
         }
     }
 
+    /// The same for a condition whose failure would be no error, but would give the model another meaning.
+    pub(crate) fn guess(&mut self, condition: &Datum) -> Outcome<bool> {
+        let known = self.guards.len();
+        let holds = self.assume(condition)?;
+        self.guesses.extend_from_slice(&self.guards[known..]);
+        Ok(holds)
+    }
+
     fn add_guards(&mut self, condition: &Scalar) -> Outcome<()> {
         let extent = |it: &Scalar| it.as_index().filter(|index| index.level().is_none()).cloned();
         let comparison = |it: &Scalar| match it.node() {

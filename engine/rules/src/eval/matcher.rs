@@ -15,14 +15,14 @@ use crate::memory::Watcher;
 use crate::stop::{Outcome, unless_refused};
 use crate::{Datum, Session};
 
-type Next<'a, 'l> = &'a mut dyn FnMut(&mut Session<'l>) -> Outcome<bool>;
+pub(super) type Next<'a, 'l> = &'a mut dyn FnMut(&mut Session<'l>) -> Outcome<bool>;
 type Parts = SmallVec<[Datum; 3]>;
 
 impl<'l> Session<'l> {
     /// Calls `next` for each way that the clauses can hold, until it accepts. A refused action fails its clause.
     pub(crate) fn solve(&mut self, clauses: &[Clause], next: Next<'_, 'l>) -> Outcome<bool> {
         let Some((clause, rest)) = clauses.split_first() else { return next(self) };
-        let (Clause::If(code) | Clause::Let(_, code) | Clause::For(_, code) | Clause::Require(code, _)) = clause;
+        let code = clause.code();
         let Some(value) = unless_refused(self.eval(code))? else { return Ok(false) };
         let located = |session: &Self, error: tenon_ir::Error| session.locate(error.into(), code.place);
         match clause {
@@ -48,13 +48,17 @@ impl<'l> Session<'l> {
                 self.set(*slot, subject.clone());
                 next(self)
             }
+            Pattern::Placed(place, inner) if self.trace.is_some() => {
+                self.matches_traced((*place, inner), subject, next)
+            }
+            Pattern::Placed(_, inner) => self.deeper(|session| session.matches_compound(inner, subject, next)),
             _ => self.deeper(|session| session.matches_compound(pattern, subject, next)),
         }
     }
 
     fn matches_compound(&mut self, pattern: &Pattern, subject: &Datum, next: Next<'_, 'l>) -> Outcome<bool> {
         match pattern {
-            Pattern::Any | Pattern::Bind(_) => unreachable!("`matches` takes these"),
+            Pattern::Any | Pattern::Bind(_) | Pattern::Placed(..) => unreachable!("`matches` takes these"),
             Pattern::Alias(slot, inner) => {
                 self.set(*slot, subject.clone());
                 self.matches(inner, subject, next)

@@ -4,11 +4,15 @@ mod arithmetic;
 mod facts;
 mod matcher;
 mod operators;
+mod reasons;
+mod trace;
 
 use smallvec::SmallVec;
 use tenon_ir::{DType, Expr, Function, Loop, Scalar, Schedule, bail, ensure};
 
-use crate::code::{Binary, Binder, Callee, Clause, Code, Gather, Item, Kind};
+pub(crate) use trace::Trace;
+
+use crate::code::{Arm, Binary, Binder, Callee, Clause, Code, Gather, Item, Kind};
 use crate::datum::Closure;
 use crate::stop::{Outcome, Stop, unless_refused};
 use crate::{Datum, Session};
@@ -89,14 +93,7 @@ impl Session<'_> {
             },
             Kind::Match(subject, arms) => {
                 let subject = self.eval(subject)?;
-                for arm in arms {
-                    if self.matches(&arm.pattern, &subject, &mut |session| {
-                        session.solve(&arm.clauses, &mut |_| Ok(true))
-                    })? {
-                        return self.eval(&arm.value);
-                    }
-                }
-                bail!("no arm matches {subject}")
+                self.arm_for(&subject, arms).and_then(|arm| self.eval(&arm.value))
             }
             Kind::Block(clauses, value) => {
                 clauses.iter().try_for_each(|clause| self.statement(clause))?;
@@ -107,6 +104,16 @@ impl Session<'_> {
             }
             Kind::Nest(combiner, binders, body) => self.nest(*combiner, binders, body),
         }
+    }
+
+    /// The first arm that matches, whose variables are then set.
+    fn arm_for<'a>(&mut self, subject: &Datum, arms: &'a [Arm]) -> Outcome<&'a Arm> {
+        for arm in arms {
+            if self.matches(&arm.pattern, subject, &mut |session| session.solve(&arm.clauses, &mut |_| Ok(true)))? {
+                return Ok(arm);
+            }
+        }
+        bail!("no arm matches {subject}")
     }
 
     fn items(&mut self, items: &[Item]) -> Outcome<Arguments> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon_ir::{DType, Named, OpKind, Value, ensure};
+use tenon_ir::{Attribute, DType, Named, OpKind, Value, ensure};
 use tenon_syntax::ast::Arity;
 
 use crate::code::{Body, TypePattern};
@@ -56,6 +56,16 @@ impl Session<'_> {
         let op = self.graph.draft(OpKind::Named(named), &operands, results);
         let results = &self.graph.op(op).results;
         Ok(if is_list { results.iter().copied().collect() } else { results[0].into() })
+    }
+
+    /// The default of each attribute of a named op, if it has one.
+    pub fn defaults(&mut self, named: &Named) -> Result<Vec<Option<Attribute>>, crate::Error> {
+        let mut defaults = || {
+            let definition = self.library.definition(self.operator_named(&named.name)?)?;
+            let mut value = |default| Ok(self.run(default, &[])?.to_attribute(&self.graph)?);
+            definition.defaults.iter().map(|it| it.as_ref().map(&mut value).transpose()).collect::<Outcome<_>>()
+        };
+        defaults().map_err(|stop| self.report(stop))
     }
 
     /// Runs the definition of a named op on some operands.
@@ -115,12 +125,14 @@ impl Session<'_> {
         ))
     }
 
-    /// A tensor, a sequence or `none` for each operand. A bare number becomes a scalar of the type of the last tensor.
+    /// A tensor, a sequence or `none` for each operand. A bare number becomes a scalar of the type of the last tensor
+    /// that can hold it.
     fn operands(&mut self, id: usize, arguments: &[Datum]) -> Outcome<Vec<Datum>> {
         let signature = self.library.signature(id)?;
         signature.check_count(arguments.len()).map_err(Stop::unmet)?;
         let dtypes = arguments.iter().filter_map(|it| Some(self.graph.ty(it.tensor().ok()?).dtype));
-        let context = dtypes.rev().find(|dtype| *dtype != DType::Bool);
+        let context = dtypes.clone().rev().find(|dtype| *dtype != DType::Bool);
+        let float_context = dtypes.rev().find(|dtype| dtype.is_float()).or(context);
         let fixed = signature.operands.len() - usize::from(signature.is_variadic());
         let operand = |position: usize| match arguments.get(position).unwrap_or(&Datum::None) {
             Datum::Tensor(tensor) => Ok((*tensor).into()),
@@ -136,7 +148,8 @@ impl Session<'_> {
                     "an operand of `{}` must be a tensor or a number, but it is {number}",
                     signature.name
                 );
-                self.scalar_literal(number.scalar(context)?).map(Datum::from)
+                self.scalar_literal(number.scalar(if number.sort() == "float" { float_context } else { context })?)
+                    .map(Datum::from)
             }
         };
         (0..fixed.max(arguments.len())).map(operand).collect()

@@ -1,0 +1,28 @@
+# Replaces the arithmetic on shapes that exporters leave behind by constants.
+
+rule fold_known_node: exact
+  v
+  if not name(v) in ["constant", "literal"] and (guessed_shapes == 0 or is_constant(v))
+  let elements = contents(v)
+  if not elements is none and all(sort_of(e) != "scalar" and (sort_of(e) != "index" or is_static(e)) for e in elements)
+  # A quantised weight stays one, however small.
+  if name(v) != "onnx.DequantizeLinear"
+  => literal(dtype(v), shape(v), elements)
+
+rule fold_reshape_target: exact
+  y @ onnx.Reshape(x, given; allowzero = _)
+  if guessed_shapes == 0 and not is_constant(given)
+  let target = constant_target(x, shape(y))
+  if target != none
+  let new = onnx.Reshape(x, as_operand(target))
+  if shape(new) == shape(y)
+  => new
+
+rule merge_reshape_nodes: exact
+  y @ onnx.Reshape(onnx.Reshape(x, _; ..) | onnx.Flatten(x; ..) | onnx.Squeeze(x, _) | onnx.Unsqueeze(x, _), _; ..)
+  if guessed_shapes == 0
+  let target = constant_target(x, shape(y))
+  if target != none
+  let new = onnx.Reshape(x, as_operand(target))
+  if shape(new) == shape(y)
+  => new
