@@ -15,6 +15,9 @@ const ROUNDINGS: f64 = 256.0;
 /// How often the inputs are disturbed to measure that sensitivity.
 const DISTURBANCES: u64 = 3;
 
+/// From this magnitude on, the original may overflow even in f64.
+const LARGE: f64 = 16.0;
+
 /// From this magnitude on, another order of operations may overflow where the original does not.
 const HUGE: f64 = 1e6;
 
@@ -69,8 +72,8 @@ impl Sides {
             _ => None,
         });
         let floats = || inputs.iter().chain(constants.clone()).filter(|it| it.dtype().is_float()).flat_map(values);
-        let (is_huge, is_finite) =
-            (floats().any(|it| it.is_finite() && it.abs() >= HUGE), floats().all(f64::is_finite));
+        let magnitude = floats().filter(|it| it.is_finite()).fold(0.0, |most, it| it.abs().max(most));
+        let (is_huge, is_finite) = (magnitude >= HUGE, floats().all(f64::is_finite));
         before.iter().zip(after).zip(&truths).enumerate().find_map(|(output, ((before, after), truth))| {
             let sensitivity = nearby.iter().map(|it| distance(&it[output], truth)).fold(0.0, f64::max);
             // The rule's own constants are only as good as an f32.
@@ -83,7 +86,7 @@ impl Sides {
             let allowed = floor + ERROR_GROWTH * distance(before, truth).max(sensitivity);
             let may_overflow = is_huge || !is_finite || before.dtype().bits() < 32;
             let breaks = |(old, new, truth): (f64, f64, f64)| match (old.is_finite(), new.is_finite()) {
-                (false, is_number) => is_number && !truth.is_finite(),
+                (false, is_number) => is_number && !truth.is_finite() && magnitude < LARGE,
                 (true, false) => truth.is_finite() && !may_overflow,
                 (true, true) => !is_huge && (new - truth).abs() > allowed,
             };
