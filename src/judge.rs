@@ -83,6 +83,8 @@ impl Sides {
             } else {
                 0.0
             };
+            // The truth has rounding errors too.
+            let floor = floor + ERROR_GROWTH * ROUNDINGS * f64::EPSILON;
             let allowed = floor + ERROR_GROWTH * distance(before, truth).max(sensitivity);
             let may_overflow = is_huge || !is_finite || before.dtype().bits() < 32;
             let breaks = |(old, new, truth): (f64, f64, f64)| match (old.is_finite(), new.is_finite()) {
