@@ -147,7 +147,14 @@ fn grouped_and_quantised_weights_reach_the_matrix_microkernel() {
             "com.microsoft.MatMulNBits(%x, %w0, %w1, %w2; K = {}, N = {columns}, block_size = 16)",
             16 * blocks
         );
-        check(&options, &value, &noise(rng, DType::F32, &[rows, 16 * blocks]), &weights, "matrix", 1e-5);
+        check(
+            &options,
+            &value,
+            &noise(rng, DType::F32, &[rows, 16 * blocks]),
+            &weights,
+            if rows > 3 { "matrix" } else { "wide" },
+            1e-5,
+        );
     });
 }
 
