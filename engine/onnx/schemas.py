@@ -21,7 +21,10 @@ def parameters(formals: Sequence[OpSchema.FormalParameter]) -> str:
 
 
 def signature(schema: OpSchema) -> str:
-    attributes = (f"{name}:{int(it.type)}{'!' * it.required}" for name, it in sorted(schema.attributes.items()))
+    attributes = (
+        f"{name}:{it.type.value}{'!' * it.required}"  # type: ignore[attr-defined]  # The stubs omit `value`.
+        for name, it in sorted(schema.attributes.items())
+    )
     return (
         "" if schema.deprecated else f"|{parameters(schema.inputs)}|{parameters(schema.outputs)}|{' '.join(attributes)}"
     )
