@@ -95,7 +95,7 @@ rule block_windows: real in tiles
   if wide_strips == 1 and not is_scheduled(v) and is_reduction(v) and has_window(v)
   let [.., across, _] = moving_loops(v)
   for size in windows_together
-  if is_static(extent(across)) and extent(across) % size == 0
+  if is_static(extent(across)) and extent(across) >= size and extent(across) % size == 0
   let axis = position(i, across)
   => if extent(across) == size then microkernel(v, "wide", [1, axis]) else tile(v, [[axis, size]])
 

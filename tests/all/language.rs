@@ -88,6 +88,13 @@ fn running_out_of_fuel_names_the_rules_that_cycle() {
 }
 
 #[test]
+fn a_rule_that_wraps_its_own_result_is_named() {
+    let rules = "rule wrap: exact in any v @ (tensor [..] _) => tile(v, [])";
+    let error = simplified(rules, "%t = tiles f32[3] [] {\n%u = tensor [i < 3] 1.0\nyield %u\n}\n%y = %t");
+    assert_error(error, "nested more than 64 deep; these rules keep firing: `wrap`\n");
+}
+
+#[test]
 fn a_failed_guard_tries_the_other_order_of_commutative_operands() {
     let rules = "rule r: exact a * b if name(b) == \"relu\" => -(a * -b)";
     for product in ["relu(%x) * %w", "%w * relu(%x)"] {

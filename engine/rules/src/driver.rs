@@ -17,6 +17,9 @@ use crate::{Datum, Error, Library, Miss, Oversight, Session};
 const REWRITES: usize = 2000;
 const REWRITES_PER_OP: usize = 100;
 
+/// How deeply regions may be nested. A rule that wraps its own result would go on for ever.
+const MAX_NESTING: usize = 64;
+
 /// How many of the last rewrites are searched for the rules that cycle.
 const CYCLE_WINDOW: usize = 200;
 
@@ -56,7 +59,10 @@ struct Driver<'s, 'l, 'o> {
     oversight: &'s mut Oversight<'o>,
     /// Those of the explained rule in the graph at hand.
     misses: BTreeMap<Op, Miss>,
-    firings: Firings,
+    /// Each rule that has fired, in order.
+    fired: Vec<RuleId>,
+    /// How many regions are around the graph at hand.
+    nesting: usize,
     regions: FxHashMap<(&'static str, Region), Rewritten>,
 }
 
@@ -76,12 +82,14 @@ impl Session<'_> {
     ) -> Result<Firings, Error> {
         let indexes = [Scope::Graph, Scope::Dispatch, Scope::Tiles].map(|scope| Index::new(self.library, rules, scope));
         self.on_program(program, |session| {
-            let (firings, regions, misses) = Default::default();
-            let mut driver = Driver { session, mode, oversight, firings, regions, misses };
+            let (fired, regions, misses) = Default::default();
+            let mut driver = Driver { session, mode, oversight, fired, nesting: 0, regions, misses };
             driver.graph(&indexes, 0)?;
             let measures = !driver.session.staging.anchors.is_empty();
             ensure!(!measures, "a rule cannot take an extent from data: only a model's operators can");
-            Ok(driver.firings)
+            let mut firings = Firings::new();
+            driver.fired.iter().for_each(|&rule| *firings.entry(rule).or_default() += 1);
+            Ok(firings)
         })
     }
 
@@ -162,10 +170,16 @@ impl Driver<'_, '_, '_> {
         if let Some(known) = self.regions.get(&key) {
             return Ok(known.clone());
         }
+        if self.nesting == MAX_NESTING {
+            ensure!(self.fired.len() >= MAX_NESTING / 2, "regions are nested more than {MAX_NESTING} deep");
+            return Err(self.cycle(&format!("regions are nested more than {MAX_NESTING} deep"), MAX_NESTING / 2));
+        }
         let outer = std::mem::replace(&mut self.session.graph, Graph::clone(region));
         let outer_name = std::mem::replace(&mut self.session.region, name);
         let outer_memory = std::mem::take(&mut self.session.memory);
+        self.nesting += 1;
         let changed = self.graph(indexes, scope);
+        self.nesting -= 1;
         (self.session.region, self.session.memory) = (outer_name, outer_memory);
         let body = std::mem::replace(&mut self.session.graph, outer);
         Ok(self.regions.entry(key).or_insert(changed?.then(|| body.seal())).clone())
@@ -175,7 +189,7 @@ impl Driver<'_, '_, '_> {
         let mut queue = VecDeque::from(self.session.graph.order());
         let mut queued = EntitySet::new();
         queued.extend(queue.iter().copied());
-        let (limit, mut fired, mut touched) = (REWRITES + REWRITES_PER_OP * queue.len(), Vec::new(), Vec::new());
+        let (limit, before, mut touched) = (REWRITES + REWRITES_PER_OP * queue.len(), self.fired.len(), Vec::new());
         while let Some(op) = queue.pop_front() {
             queued.remove(op);
             self.session.memory.asker = Some(Watcher::Root(op));
@@ -183,9 +197,8 @@ impl Driver<'_, '_, '_> {
             if !self.admits(&found) {
                 break;
             }
-            fired.push(found.rule);
-            if fired.len() > limit {
-                return Err(self.cycle(&fired));
+            if self.fired.len() - before == limit {
+                return Err(self.cycle(&format!("out of fuel after {limit} rewrites"), CYCLE_WINDOW));
             }
             let born = self.commit(&found, &mut touched)?;
             self.session.graph.settle(found.edits.iter().map(|(old, _)| *old));
@@ -200,7 +213,7 @@ impl Driver<'_, '_, '_> {
                 }
             }
         }
-        Ok(!fired.is_empty())
+        Ok(self.fired.len() > before)
     }
 
     fn snapshot(&mut self, index: &Index) -> Outcome<bool> {
@@ -280,7 +293,7 @@ impl Driver<'_, '_, '_> {
     }
 
     fn commit(&mut self, found: &Match, touched: &mut Vec<Touch>) -> Outcome<Vec<Op>> {
-        *self.firings.entry(found.rule).or_default() += 1;
+        self.fired.push(found.rule);
         let mut born = Vec::new();
         for &(old, new) in &found.edits {
             if self.session.graph.would_cycle(old, new) {
@@ -303,12 +316,12 @@ impl Driver<'_, '_, '_> {
         })
     }
 
-    fn cycle(&self, fired: &[RuleId]) -> Stop {
+    /// Blames the rules of the last so many rewrites.
+    fn cycle(&self, symptom: &str, window: usize) -> Stop {
         let library = self.session.library;
-        let recent: std::collections::BTreeSet<RuleId> = fired.iter().rev().take(CYCLE_WINDOW).copied().collect();
+        let recent: std::collections::BTreeSet<RuleId> = self.fired.iter().rev().take(window).copied().collect();
         let names: Vec<String> = recent.iter().map(|&rule| format!("`{}`", library.rule_name(rule))).collect();
-        let message =
-            format!("out of fuel after {} rewrites; these rules keep firing: {}", fired.len(), names.join(", "));
+        let message = format!("{symptom}; these rules keep firing: {}", names.join(", "));
         recent.iter().fold(Stop::failed(message), |stop, rule| self.session.locate(stop, library.rules[rule.0].place))
     }
 }
