@@ -3,6 +3,9 @@
 # How many steps of a sum the matrix microkernel takes for all rows before it goes on.
 param product_depth = 512
 
+# The fewest rows for which terms are paired. With fewer, a product only waits for its weights.
+param min_paired_rows = 24
+
 # How many vectors are worked on at once, and the largest body for which they fit the registers.
 param unroll = 4
 param max_unrolled = 10
@@ -39,8 +42,14 @@ rule tile_panels: exact in tiles
   if not is_consecutive(right, column)
   => tile(v, [[rank(v) - 1, tile_columns]])
 
+fn matrix_call(sums, v) = {
+  let least = upper_bound(min_paired_rows * shape(source(product(v)[0]))[-1]);
+  (if hint(v) == "even weights" then microkernel(sums, "paired_matrix", [product_depth, least]) else none)
+    ?? microkernel(sums, "matrix", [product_depth])
+}
+
 rule call_matrix: real in tiles
-  v @ (tensor [..] _) if not is_scheduled(v) and is_product(v) => microkernel(v, "matrix", [product_depth])
+  v @ (tensor [..] _) if not is_scheduled(v) and is_product(v) => matrix_call(v, v)
 
 # The microkernel takes equal steps and checks no index, so any other factor is read from a copy.
 rule stage_factor: exact in tiles
@@ -59,7 +68,7 @@ rule split_epilogue: exact in tiles
   if not is_scheduled(v) and is_product(v)
   let [total] = unique(reductions(whole))
   if not total is whole
-  let sums = microkernel(tensor [..i] total, "matrix", [product_depth])
+  let sums = matrix_call(tensor [..i] total, v)
   => with_part(v, total, sums[..i])
 
 # A mere transposition is faster one element at a time than by gathers.

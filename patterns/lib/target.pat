@@ -12,6 +12,9 @@ param wide_strips = 1
 # 1 if products may round their factors to bf16, and the machine has instructions that make it worth it.
 param bf16_products = 0
 
+# 1 if vector additions have units of their own, beside those that multiply.
+param spare_adders = 0
+
 # How many threads run a model.
 param machine_threads = 2
 

@@ -20,6 +20,8 @@ fn tile_sizes(v, k) = {
   [..repeat(1, len(k) - len(given)), ..given]
 }
 
+fn with_sum(v, old, new) = match hint(v) { none => with_part(v, old, new), note => hint(with_part(v, old, new), note) }
+
 # A sum becomes serial loops over tiles around a sum within the tile. The order of its terms is kept.
 rule tile_reduction: real in tiles
   v @ (tensor [..] _)
@@ -28,7 +30,7 @@ rule tile_reduction: real in tiles
   let sizes = [if size == 0 then extent(j) else size for [j, size] in zip(k, tile_sizes(v, k))]
   let counts = [if extent(j) is size then 1 else ceil_div(extent(j), size) for [j, size] in zip(k, sizes)]
   if not prod(counts) is 1 and not prod(sizes) is 1
-  => with_part(v, total,
+  => with_sum(v, total,
        sum [..t < counts]
          sum [..j < [min(sizes[a], extent(k[a]) - t[a] * sizes[a]) for a in range(len(k))]]
            substitute(term, k, [t[a] * sizes[a] + j[a] for a in range(len(k))]))
@@ -38,7 +40,7 @@ rule join_nest: real in tiles
   v @ (tensor [..] _)
   for outer @ (sum [..s] sum [..t] tile @ (sum [..] _)) in reductions(body(v))
   if coalesce and not is_scheduled(v) and is_tiled_op(v)
-  => with_part(v, outer, sum [..s, ..t] tile)
+  => with_sum(v, outer, sum [..s, ..t] tile)
 
 # Only constant bounds are merged: division by a symbol would hide the ranges that prove the reads safe.
 rule coalesce_reduction: exact in tiles
@@ -47,7 +49,7 @@ rule coalesce_reduction: exact in tiles
   if coalesce and not is_scheduled(v) and is_tiled_op(v)
   let counts = [extent(j) for j in t]
   if len(t) > 1 and all(is_static(n) for n in counts) and prod(counts) <= max_trips
-  => with_part(v, outer,
+  => with_sum(v, outer,
        sum [trip < prod(counts)]
          substitute(tile, t, [trip // prod(drop(counts, a + 1)) % n for [a, n] in enumerate(counts)]))
 

@@ -1,5 +1,7 @@
 //! The CPU's special paths, on seeded sizes that are seldom round, against the reference.
 
+use std::num::NonZero;
+
 use fastrand::Rng;
 use tenon::ir::{Bindings, Number};
 use tenon::{DType, Model, Options, Precision, Source, Target, Tensor, Type, samples};
@@ -54,6 +56,80 @@ fn products_and_convolutions_of_bytes_are_exact() {
         let value = "onnx.ConvInteger(%x, %w0, %w1, %w2; pads = [1, 0, 2, 1], strides = [2, 1])";
         check(&options, value, &noise(rng, a, &[2, depth, 5, 4]), &weights, "matrix", 0.0);
     });
+}
+
+const PAIRED: &str = "extends = \"cpu\"
+params.target.spare_adders = 1
+params.kernels = { min_paired_rows = 2, product_depth = 50 }
+params.pair-terms = { min_paired_terms = 2, min_paired_columns = 2 }";
+
+#[test]
+fn paired_terms_agree_in_products_and_convolutions() {
+    let folder = Folder::new();
+    let options = folder.with_pipeline(PAIRED);
+    for_seeds(10, |rng| {
+        let (rows, depth, columns) = (rng.usize(2..150), rng.usize(8..130), rng.usize(8..200));
+        let weights = [[depth, columns], [columns, depth], [rows, columns]].map(|it| noise(rng, DType::F32, &it));
+        let value = "relu(matmul(%x, %w0) + %w2) * onnx.Gemm(%x, %w1; transB = 1)";
+        check(&options, value, &noise(rng, DType::F32, &[rows, depth]), &weights, "paired", 2e-5);
+        let weights = [noise(rng, DType::F32, &[columns, depth / 4, 2, 3])];
+        let value = "onnx.Conv(%x, %w0; pads = [1, 0, 2, 1], strides = [2, 1])";
+        check(&options, value, &noise(rng, DType::F32, &[2, depth / 4, 9, 7]), &weights, "paired", 2e-5);
+    });
+}
+
+/// Each row is judged alone, so that a large one cannot hide a small one's errors.
+#[test]
+fn paired_terms_are_accurate_in_every_row_and_whatever_ran_before() {
+    let (folder, rng) = (Folder::new(), &mut Rng::with_seed(0));
+    let rows: [fn(usize, f32) -> f32; 9] = [
+        |_, x| x,
+        |_, x| x + 1000.0,
+        |_, x| x * 1e30,
+        |_, x| x * 1e-30,
+        |_, _| 0.0,
+        |k, x| if k < 2 { 1e6 } else { x },
+        |k, x| if k == 7 { f32::INFINITY } else { x },
+        |k, x| if k == 300 { f32::NAN } else { x },
+        |k, _| (k == 100).into(),
+    ];
+    let changed = |tensor: Tensor, change: &dyn Fn(usize, f32) -> f32| {
+        let elements = tensor.numbers().enumerate().map(|(at, it)| change(at, it.to_f64() as f32));
+        Tensor::from_slice(tensor.shape(), &Vec::from_iter(elements)).unwrap()
+    };
+    let text =
+        "tenon 1\ninput \"x\" %x: f32[$n, 500]\n%y = matmul(%x, weight(f32, [500, 300], \"w\"))\noutput \"y\" %y";
+    let weights: [&dyn Fn(usize, f32) -> f32; 5] = [
+        &|_, w| w,
+        &|_, w| (w + 2.0) * 1e-6,
+        // These would lose digits if they were paired.
+        &|at, w| if at % 300 == 9 { w * 1e-6 } else { w },
+        &|at, w| if at < 600 { w * 1e-6 } else { w },
+        &|at, _| (at / 300 == at % 300 + 2).into(),
+    ];
+    for weights in weights {
+        let w = changed(noise(rng, DType::F32, &[500, 300]), weights);
+        let model = |options: &Options| {
+            let Source::Text(text, _) = Source::text(text) else { unreachable!() };
+            Model::new(Source::Text(text, vec![("w".into(), w.clone())]), options).unwrap()
+        };
+        let reference = model(&Options { target: Some(Target::Reference), ..Options::default() });
+        let models =
+            [1, 3].map(|threads| model(&Options { threads: NonZero::new(threads), ..folder.with_pipeline(PAIRED) }));
+        for count in [9, 9, 200] {
+            let x = changed(noise(rng, DType::F32, &[count, 500]), &|at, x| rows[at / 500 % 9](at % 500, x));
+            let [expected, found, shared] = [&reference, &models[0], &models[1]].map(|it| it.run(&[&x]).unwrap());
+            assert_eq!(samples::difference(&found, &shared, 0.0), None);
+            let [expected, found] = [expected, found].map(|it| Vec::from_iter(it[0].numbers().map(Number::to_f64)));
+            for (row, (expected, found)) in expected.chunks(300).zip(found.chunks(300)).enumerate() {
+                let largest = expected.iter().fold(0.0, |most, it| it.abs().max(most));
+                let is_close = |(a, b): (&f64, &f64)| {
+                    if a.is_finite() { (a - b).abs() <= 5e-6 * largest } else { a.to_string() == b.to_string() }
+                };
+                assert_eq!(expected.iter().zip(found).find(|&pair| !is_close(pair)), None, "in row {row}");
+            }
+        }
+    }
 }
 
 #[test]

@@ -88,6 +88,8 @@ pub enum Schedule {
     /// One element at a time.
     #[default]
     Plain,
+    /// The same, with a note from one rule to a later one, which may not see what the first did.
+    Hint(Arc<str>),
     /// This many vectors at a time along the innermost parallel loop.
     Vectorize(u32),
     /// This many vectors at a time along the innermost loop of each innermost reduction.

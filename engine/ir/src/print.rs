@@ -278,6 +278,7 @@ fn binders(loops: &[Loop]) -> String {
 fn schedule(schedule: &Schedule) -> String {
     match schedule {
         Schedule::Plain => String::new(),
+        Schedule::Hint(note) => format!(" with hint({})", quoted(note)),
         Schedule::Vectorize(unroll) => format!(" with vectorize({unroll})"),
         Schedule::VectorizeReductions(unroll) => format!(" with vectorize_reductions({unroll})"),
         Schedule::Spread(ways) => format!(" with spread({})", list(ways)),

@@ -14,6 +14,7 @@ pub fn machine_parameters(isa: &Isa, threads: usize, may_round: bool) -> Vec<(&'
         ("machine_threads", threads.min(1024)),
         ("tile_columns", isa.columns),
         ("wide_strips", has_wide_strips(isa).into()),
+        ("spare_adders", (has_wide_strips(isa) && has_spare_adders()).into()),
         ("bf16_products", (may_round && isa.name == "avx512" && has_bf16()).into()),
     ];
     let cache = level_2_cache().map(|bytes| ("level_2_cache", bytes));
@@ -22,6 +23,17 @@ pub fn machine_parameters(isa: &Isa, threads: usize, may_round: bool) -> Vec<(&'
 
 pub fn has_wide_strips(isa: &Isa) -> bool {
     isa.name == "avx512"
+}
+
+/// AMD's cores do from Zen 5, which is family 26. Intel's wide additions share the ports of the multiplications.
+fn has_spare_adders() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let [vendor, model] = [0, 1].map(std::arch::x86_64::__cpuid);
+        vendor.ebx.to_le_bytes() == *b"Auth" && (model.eax >> 8 & 0xf) + (model.eax >> 20 & 0xff) >= 26
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn level_2_cache() -> Option<usize> {

@@ -4,7 +4,8 @@ use tenon_ir::{Expr, Type};
 
 use crate::wide::Machine;
 
-/// The function's arguments are the addresses of the operands and then of the result, the parameters, this thread's
+/// The function's arguments are the addresses of the operands and then of the result, followed by a number that no other
+/// launch has; the parameters, this thread's
 /// scratch memory, and the task's number. It returns zero, or one more than the position of a fault.
 pub type Entry = unsafe extern "C" fn(*const *const u8, *const i64, *mut u8, i64) -> i64;
 

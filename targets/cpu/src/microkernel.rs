@@ -51,6 +51,8 @@ pub struct Matrix {
     pub low: f32,
     pub high: f32,
     pub depth: i64,
+    /// If it pairs its terms: how many elements the left operand must have for that.
+    pub paired_from: Option<i64>,
 }
 
 /// A function of one read, which is walked along every loop.
@@ -69,6 +71,9 @@ impl Call {
         ensure!(!op.loops.is_empty(), "this microkernel needs an axis");
         match (name, settings) {
             ("matrix", &[depth @ (1..)]) => Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?))),
+            ("paired_matrix", &[depth @ (1..), least]) => {
+                Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?.paired(least)?)))
+            }
             ("strip", []) => Strip::new(op, operands).map(Call::Strip),
             ("transpose", &[axis]) if (0..op.loops.len() as i64 - 1).contains(&axis) => {
                 let along = [axis as usize, op.loops.len() - 1].map(|axis| op.loops[axis].clone());
@@ -169,9 +174,21 @@ impl Matrix {
             low,
             high,
             depth,
+            paired_from: None,
         };
         while matrix.lengthen_steps().is_some() {}
         Ok(matrix)
+    }
+
+    fn paired(self, least: i64) -> Result<Matrix> {
+        let [left, right] = [&self.left, &self.right].map(|it| &it.access.strides[self.rows.len() + 1]);
+        ensure!(self.terms == Terms::F32 && *left == Expr::ONE, "paired terms are consecutive f32");
+        let mut span = right * &self.steps.extent;
+        for along in self.outer.iter().rev().filter(|it| it.extent != Expr::ONE) {
+            ensure!(self.right.access.start.stride(along) == Some(span.clone()), "paired terms have packed weights");
+            span = span * &along.extent;
+        }
+        Ok(Matrix { paired_from: Some(least), ..self })
     }
 
     /// Makes the innermost of the outer loops part of the steps, if each of its segments follows on from the last.

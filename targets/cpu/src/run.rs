@@ -21,6 +21,8 @@ pub struct Workspace {
     /// If this is there, each launch adds the number of its routine, its own, and its time.
     pub timings: Option<Vec<(usize, usize, Duration)>>,
     arena: Option<Arena>,
+    /// How many have used the arena. By this number a kernel knows what its earlier tasks left in scratch memory.
+    launches: usize,
 }
 
 /// What a routine runs with.
@@ -86,9 +88,11 @@ impl Runner<'_> {
             Place::Buffer(buffer) => Err(buffer),
         };
         for (number, launch) in self.routine.launches.iter().enumerate().filter(|it| it.1.is_needed(&plan.sizes)) {
+            workspace.launches += 1;
             let places = launch.operands.iter().copied().chain([Place::Buffer(launch.result)]);
             let addresses: SmallVec<[_; 8]> = places
                 .map(|it| given(it).map_or_else(|buffer| buffers[buffer].cast_const(), |data| data.as_ptr()))
+                .chain([std::ptr::without_provenance(workspace.launches)])
                 .collect();
             let start = workspace.timings.is_some().then(Instant::now);
             self.launch(

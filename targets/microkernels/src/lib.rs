@@ -8,6 +8,9 @@
 mod math;
 mod matrix;
 mod memory;
+#[cfg(target_arch = "x86_64")]
+mod paired_tile;
+mod pairing;
 mod strip;
 mod terms;
 #[cfg(test)]
@@ -18,9 +21,10 @@ mod transpose;
 use fearless_simd::{Level, Simd};
 
 pub use math::{Lanes, Unary};
-pub use matrix::{MAX_ROW_LOOPS, Product, RowLoop};
+pub use matrix::{Product, RowLoop};
+pub use pairing::Pairing;
 pub use terms::Terms;
-pub use tile::{MAX_ADDENDS, Segment};
+pub use tile::{MAX_ADDENDS, MAX_ROW_LOOPS, Segment};
 pub use transpose::Transposition;
 
 /// An instruction set that this host can run.

@@ -10,11 +10,9 @@ use fearless_simd::Simd;
 
 use crate::lanes;
 use crate::memory::MAX_LANES;
-use crate::terms::{Kind, Terms};
-use crate::tile::{Block, MAX_ADDENDS, Offsets, ROWS, Run, Segment};
-
-/// The most loops that the rows may form.
-pub const MAX_ROW_LOOPS: usize = 4;
+use crate::pairing::{Balance, GROUP, Pairing};
+use crate::terms::{F32, Kind, PairedF32, Terms};
+use crate::tile::{Block, MAX_ADDENDS, MAX_ROW_LOOPS, Offsets, ROWS, Run, Segment, most_rows};
 
 /// The most runs that one pass over the rows takes.
 const BLOCK_RUNS: usize = 16;
@@ -61,6 +59,8 @@ pub struct Product {
     pub low: f32,
     /// The greatest result.
     pub high: f32,
+    /// To pair terms, they must be f32, the left factor's steps consecutive, and the right's runs follow each other.
+    pub pairing: Pairing,
 }
 
 /// One loop over rows.
@@ -92,6 +92,7 @@ impl Product {
             depth: steps,
             low: f32::NEG_INFINITY,
             high: f32::INFINITY,
+            pairing: Pairing::NONE,
         }
     }
 }
@@ -107,6 +108,13 @@ pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(simd: S, product: &Pro
         rows.iter_mut().for_each(|row| _ = row.write(walk.next()));
         // SAFETY: each has just been written.
         let (rows, mut first) = (unsafe { rows.assume_init_ref() }, 0);
+        left -= rows.len();
+        let is_padded = product.columns.next_multiple_of(lanes) <= product.readable;
+        if K::TERMS == Terms::F32 && !product.pairing.copy.is_null() && is_padded && product.segment_count > 0 {
+            // SAFETY: these rows are part of the product.
+            unsafe { paired::<S, VECTORS>(simd, product, rows) };
+            continue;
+        }
         while first < product.columns {
             let mut columns = (product.columns - first).min(VECTORS * lanes);
             let is_padded = |columns: usize| first + columns.next_multiple_of(lanes) <= product.readable;
@@ -117,7 +125,41 @@ pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(simd: S, product: &Pro
             unsafe { panel::<S, K, VECTORS>(simd, product, rows, first..first + columns, is_padded(columns)) };
             first += columns;
         }
-        left -= rows.len();
+    }
+}
+
+/// Takes some rows from their balanced copy, and then takes again, plainly, any that is not finite.
+#[inline(never)]
+unsafe fn paired<S: Simd, const VECTORS: usize>(simd: S, product: &Product, rows: &[Offsets]) {
+    // SAFETY: the copy has the same terms as the rows, in one run.
+    unsafe {
+        let segments = std::slice::from_raw_parts(product.segments, product.segment_count);
+        let starts = rows.iter().map(|row| product.left.wrapping_byte_offset(row[0]));
+        let shape = product.rows.map(|it| it.count);
+        // Only a copy of all the rows is of use to the next call.
+        let epoch = if rows.len() == shape.iter().product() { product.pairing.epoch } else { 0 };
+        let (left, stride) = simd.vectorize(
+            #[inline(always)]
+            || Pairing { epoch, ..product.pairing }.copy_rows(simd, starts, shape, segments, product.steps),
+        );
+        let (run, steps) = (Segment { left: 0, ..segments[0] }, segments.len() * product.steps);
+        let step = Segment { left: 4, ..product.step };
+        let copy = Product { left, segments: &run, segment_count: 1, steps, step, ..*product };
+        // The row of zeros writes to the first row's results, just before that row does.
+        let mut table = [const { MaybeUninit::<Offsets>::uninit() }; BLOCK_ROWS + 1];
+        for (number, &[_, out, a, b]) in rows[..1].iter().chain(rows).enumerate() {
+            table[number].write([number as isize * stride, out, a, b]);
+        }
+        let (copied, width) = (table[..=rows.len()].assume_init_ref(), VECTORS * lanes(simd));
+        for first in (0..product.columns).step_by(width) {
+            let columns = first..product.columns.min(first + width);
+            panel::<S, PairedF32, VECTORS>(simd, &copy, copied, columns.clone(), true);
+            for (row, copied) in rows.iter().zip(&copied[1..]) {
+                if left.byte_offset(copied[0]).cast::<Balance>().sub(1).read().scale.is_nan() {
+                    panel::<S, F32, VECTORS>(simd, product, &[*row], columns.clone(), true);
+                }
+            }
+        }
     }
 }
 
@@ -132,10 +174,12 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
     let total = product.segment_count.saturating_mul(product.steps);
     let limit = if is_padded { product.depth } else { STAGED_STEPS };
     let (depth, mut cursor) = (if total > limit { total.div_ceil(total.div_ceil(limit)) } else { limit }, (0, 0));
+    let depth = if K::IS_PAIRED { depth.saturating_add(GROUP - 1) / GROUP * GROUP } else { depth };
+    let mut corrections = MaybeUninit::<[f32; 4 * MAX_LANES]>::uninit();
     let (mut runs, mut staged) =
         ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
     let addends = product.addends.map(|it| it.wrapping_add(columns.start));
-    let (tiles, column_bytes) = (rows.len().div_ceil(ROWS), K::TERMS.column_bytes());
+    let (tiles, column_bytes) = (rows.len().div_ceil(most_rows::<K>()), K::TERMS.column_bytes());
     // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
     let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
     loop {
@@ -162,6 +206,8 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
             runs,
             step,
             first,
+            last,
+            corrections: corrections.as_mut_ptr().cast(),
             // In packed weights the next block follows this one. Each tile fetches its share of it.
             ahead: start.wrapping_add(steps.wrapping_mul(step_bytes)),
             pace: if step_bytes > 4 * VECTORS * lanes(simd) {

@@ -36,6 +36,8 @@ impl Terms {
 /// One of the [`Terms`], as a type. Whatever a vector of words holds, it passes as f32.
 pub trait Kind {
     const TERMS: Terms;
+    /// Whether the left factor is the copy of a [`Pairing`](crate::Pairing).
+    const IS_PAIRED: bool = false;
 
     /// # Safety
     /// There must be a whole vector of columns at the address.
@@ -57,6 +59,7 @@ pub trait Kind {
 }
 
 pub struct F32;
+pub struct PairedF32;
 pub struct WidenedBf16;
 pub struct WidenedF16;
 /// With the flag, it uses AVX-512's instruction for these.
@@ -65,6 +68,11 @@ pub struct ByteQuads;
 
 impl Kind for F32 {
     const TERMS: Terms = Terms::F32;
+}
+
+impl Kind for PairedF32 {
+    const TERMS: Terms = Terms::F32;
+    const IS_PAIRED: bool = true;
 }
 
 impl Kind for WidenedBf16 {

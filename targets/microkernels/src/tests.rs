@@ -51,11 +51,12 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
     ];
     let mut rng = fastrand::Rng::with_seed(2);
     for isa in Isa::available() {
-        for (number, &(terms, group)) in kinds.iter().cycle().take(500).enumerate() {
+        for (number, &(terms, group)) in kinds.iter().cycle().take(800).enumerate() {
             let (outer, inner, columns) =
                 (if number < 10 { 70 } else { rng.usize(0..4) }, rng.usize(1..9), rng.usize(1..150));
-            let (runs, steps, padding, gap) =
-                (rng.usize(0..20), rng.usize(0..9), rng.usize(0..2) * 16, rng.usize(0..2));
+            let is_paired = terms == Terms::F32 && number % 2 == 0;
+            let gap = if is_paired { 0 } else { rng.usize(0..2) };
+            let (runs, steps, padding) = (rng.usize(0..20), rng.usize(0..9), rng.usize(0..2) * 16);
             let (rows, depth, width, is_integer) = (outer * inner, runs * (steps + gap), columns + padding, group == 4);
             let mut numbers =
                 |count| Vec::from_iter((0..count).map(|_| if is_integer { rng.i8(..) } else { rng.i8(-4..5) }));
@@ -71,6 +72,9 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
                 count,
                 strides: [by * depth, by * (columns + 1), 0, 0].map(|it| 4 * it as isize),
             };
+            let mut copy = vec![f32::NAN; (rows + 2) * ((runs * steps).next_multiple_of(16) + 16)];
+            let (weights, weight_count) = (factors[1].as_ptr().cast(), right.len());
+            let pairing = Pairing { copy: copy.as_mut_ptr(), epoch: 1, weights, weight_count };
             let limit = if is_integer { f32::INFINITY } else { 30.0 };
             let product = Product {
                 terms,
@@ -88,6 +92,7 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
                 depth: rng.usize(1..200),
                 low: -limit,
                 high: limit,
+                pairing: if is_paired { pairing } else { Pairing::NONE },
             };
             // SAFETY: the product describes the arrays above.
             unsafe { (isa.matrix)(&product) };

@@ -4,12 +4,20 @@ use fearless_simd::prelude::*;
 
 use crate::math::Lanes;
 use crate::memory::{load, load_part, store, store_part};
+use crate::pairing::{Balance, GROUP};
 use crate::strip::Vector;
 use crate::terms::Kind;
 
 /// The most tensors that may be added to the sum.
 pub const MAX_ADDENDS: usize = 2;
+/// The most loops that the rows may form.
+pub const MAX_ROW_LOOPS: usize = 4;
 pub const ROWS: usize = 6;
+
+/// Paired terms need more registers for their factors.
+pub const fn most_rows<K: Kind>() -> usize {
+    if K::IS_PAIRED { ROWS - 1 } else { ROWS }
+}
 
 /// An offset into each factor, in bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -44,6 +52,9 @@ pub struct Block<'a> {
     pub step: Segment,
     /// Whether the sums start from zero, and not from `out`.
     pub first: bool,
+    pub last: bool,
+    /// For paired terms, room for the correction of each column.
+    pub corrections: *mut f32,
     /// Memory to fetch into cache meanwhile, and how many bytes of it with each step.
     pub ahead: *const u8,
     pub pace: usize,
@@ -56,14 +67,15 @@ impl Block<'_> {
     /// Each row must be in range, and the columns must fit `VECTORS` vectors.
     #[inline(always)]
     pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(&mut self, simd: S, rows: &[Offsets], height: usize) {
+        let fits = |height| height <= most_rows::<K>();
         macro_rules! sized {
             ($($rows:literal)*) => {
                 match (height, self.columns.div_ceil(S::f32s::LEN)) {
                     $(
-                        ($rows, 1) => Self::sized::<S, K, $rows, 1>,
-                        ($rows, 2) => Self::sized::<S, K, $rows, 2>,
-                        ($rows, 3) if VECTORS >= 3 => Self::sized::<S, K, $rows, 3>,
-                        ($rows, 4) if VECTORS >= 4 => Self::sized::<S, K, $rows, 4>,
+                        ($rows, 1) if fits($rows) => Self::sized::<S, K, $rows, 1>,
+                        ($rows, 2) if fits($rows) => Self::sized::<S, K, $rows, 2>,
+                        ($rows, 3) if fits($rows) && VECTORS >= 3 => Self::sized::<S, K, $rows, 3>,
+                        ($rows, 4) if fits($rows) && VECTORS >= 4 => Self::sized::<S, K, $rows, 4>,
                     )*
                     (_, vectors) => unreachable!("there is no tile of {height} by {vectors}"),
                 }
@@ -106,7 +118,7 @@ impl Block<'_> {
                 for rows in rows.as_chunks::<R>().0 {
                     let (mut sums, mut left) = ([[zero; V]; R], [self.left; R]);
                     (0..R).for_each(|r| left[r] = left[r].wrapping_byte_offset(rows[r][0]));
-                    if self.first {
+                    if self.first || K::IS_PAIRED {
                         // Otherwise the stores at the end would wait for these lines.
                         each!(|r, v| prefetch(out.byte_offset(rows[r][1]).add(v * lanes).cast()));
                     } else {
@@ -119,20 +131,87 @@ impl Block<'_> {
                     }
                     for run in self.runs {
                         let (mut at, mut right) = (run.start.left, self.right.wrapping_offset(run.start.right));
-                        for _ in 0..run.steps {
-                            prefetch(ahead);
-                            ahead = ahead.wrapping_add(pace);
-                            let mut columns = [zero; V];
-                            for v in 0..V {
-                                columns[v] = K::columns(simd, right.add(v * lanes * K::TERMS.column_bytes()));
-                            }
-                            for r in 0..R {
-                                let factor = S::f32s::splat(simd, left[r].wrapping_byte_offset(at).read_unaligned());
+                        /// Where the next step is in the rows, and its columns.
+                        macro_rules! next {
+                            () => {{
+                                prefetch(ahead);
+                                ahead = ahead.wrapping_add(pace);
+                                let mut next = (at, [zero; V]);
                                 for v in 0..V {
-                                    sums[r][v] = K::multiply_add(simd, factor, columns[v], sums[r][v]);
+                                    next.1[v] = K::columns(simd, right.add(v * lanes * K::TERMS.column_bytes()));
                                 }
+                                at = at.wrapping_add(if K::IS_PAIRED { 4 } else { step.left });
+                                right = right.wrapping_offset(step.right);
+                                next
+                            }};
+                        }
+                        macro_rules! factor {
+                            ($r:ident, $at:ident) => {
+                                S::f32s::splat(simd, left[$r].wrapping_byte_offset($at).read_unaligned())
+                            };
+                        }
+                        macro_rules! plain {
+                            () => {
+                                let (at, columns) = next!();
+                                for r in 0..R {
+                                    let factor = factor!(r, at);
+                                    for v in 0..V {
+                                        sums[r][v] = K::multiply_add(simd, factor, columns[v], sums[r][v]);
+                                    }
+                                }
+                            };
+                        }
+                        macro_rules! pair {
+                            ($combine:tt) => {
+                                let ((first, b0), (second, b1)) = (next!(), next!());
+                                for r in 0..R {
+                                    let (a0, a1) = (factor!(r, first), factor!(r, second));
+                                    for v in 0..V {
+                                        sums[r][v] = (a0 $combine b1[v]).mul_add(b0[v] $combine a1, sums[r][v]);
+                                    }
+                                }
+                            };
+                        }
+                        let groups = if K::IS_PAIRED { run.steps / GROUP } else { 0 };
+                        let is_largest = (R, V, lanes) == (5, 4, 16);
+                        #[cfg(target_arch = "x86_64")]
+                        if is_largest && groups > 0 {
+                            use crate::{memory::same_bits, paired_tile::add_groups};
+                            let (rows, terms) = (same_bits(left.map(|row| row.byte_offset(at))), groups * GROUP);
+                            sums = same_bits(add_groups(
+                                same_bits(sums),
+                                rows,
+                                (right, step.right),
+                                (ahead, pace),
+                                groups,
+                            ));
+                            (at, right) = (at + 4 * terms as isize, right.wrapping_offset(terms as isize * step.right));
+                            ahead = ahead.wrapping_add(terms * pace);
+                        }
+                        for _ in 0..if is_largest { 0 } else { groups } {
+                            pair!(+);
+                            plain!();
+                            pair!(-);
+                            plain!();
+                        }
+                        for _ in groups * GROUP..run.steps {
+                            plain!();
+                        }
+                    }
+                    if K::IS_PAIRED {
+                        if rows[0][0] == 0 {
+                            for v in 0..V {
+                                store::<S>(sums[0][v], self.corrections.add(v * lanes));
                             }
-                            (at, right) = (at.wrapping_add(step.left), right.wrapping_offset(step.right));
+                        }
+                        let balance = |r: usize| left[r].cast::<Balance>().sub(1).read();
+                        each!(|r, v| sums[r][v] -= load(simd, self.corrections.add(v * lanes)));
+                        if self.last {
+                            each!(|r, v| sums[r][v] -= balance(r).correction);
+                        }
+                        each!(|r, v| sums[r][v] *= balance(r).scale);
+                        if !self.first {
+                            each!(|r, v| sums[r][v] += columns!(out.byte_offset(rows[r][1]), v));
                         }
                     }
                     for (addend, which) in self.addends.iter().zip(2..2 + MAX_ADDENDS) {
@@ -154,7 +233,7 @@ impl Block<'_> {
 }
 
 #[inline(always)]
-fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch cannot fault, whatever the address.
     unsafe {

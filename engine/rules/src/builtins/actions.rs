@@ -23,6 +23,7 @@ builtins! {
     distribute(session, tiles, threads) => distribute(session, tiles, threads.index()?)?,
     vectorize(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::Vectorize(unrolling(unroll)?))?,
     vectorize_reductions(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::VectorizeReductions(unrolling(unroll)?))?,
+    hint(session, tensor, note) => schedule(session, tensor.tensor()?, Schedule::Hint(note.text()?.clone()))?,
     spread(session, tensor, ways) => spread(session, tensor.tensor()?, ways.list()?)?,
     microkernel(session, tensor, name, settings) => microkernel(session, tensor.tensor()?, name, settings)?,
 }

@@ -18,11 +18,11 @@ builtins! {
     twin(session, tensor) => twin(session, tensor.tensor()?)?,
     loops(session, tensor) => session.open(tensor.tensor()?)?[0].clone(),
     body(session, tensor) => session.open(tensor.tensor()?)?[1].clone(),
-    is_scheduled(session, tensor) => matches!(session.graph.kind(tensor.tensor()?), Some(OpKind::Structured(op)) if op.schedule != Schedule::Plain),
+    is_scheduled(session, tensor) => !matches!(schedule(session, tensor.tensor()?), Schedule::Plain | Schedule::Hint(_)),
+    hint(session, tensor) => if let Schedule::Hint(note) = schedule(session, tensor.tensor()?) { Datum::Text(note.clone()) } else { Datum::None },
     tile_counts(session, tensor) => tile_counts(session, tensor.tensor()?)?,
     combiner(session, tensor) => combiner(session, tensor.tensor()?)?,
     has_symbols(session, tensor) => !session.graph.is_static(tensor.tensor()?),
-    any_bits(session, tensor, mask) => any_bits(session, tensor.tensor()?, mask.integer()?)?,
     input_with(session, extent) => input_with(session, extent.index()?)?,
     values(session) => values(session)?,
     region(session) => session.region,
@@ -95,20 +95,8 @@ fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
 }
 
-/// It reads a stretch at a time, so that it can stop early.
-fn any_bits(session: &Session, tensor: Value, mask: i64) -> Outcome<Option<bool>> {
-    session.may_see_graph()?;
-    let Some(OpKind::Constant(constant)) = session.graph.kind(tensor) else { return Ok(None) };
-    let size = constant.tensor.dtype().size();
-    let pattern = u64::from_le_bytes(std::array::from_fn(|byte| mask.to_le_bytes()[byte % size]));
-    let has_any = |stretch: &[u8]| {
-        let (words, rest) = stretch.as_chunks::<8>();
-        let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        words.iter().fold(last, |all, word| all | u64::from_le_bytes(*word)) & pattern != 0
-    };
-    let found = constant.tensor.data().chunks(4096).any(has_any);
-    session.done_with.filter(|_| !found).inspect(|done_with| done_with(&constant.tensor));
-    Ok(Some(found))
+fn schedule<'s>(session: &'s Session, tensor: Value) -> &'s Schedule {
+    if let Some(OpKind::Structured(op)) = session.graph.kind(tensor) { &op.schedule } else { &Schedule::Plain }
 }
 
 fn combiner(session: &Session, tensor: Value) -> Outcome<Option<&'static str>> {

@@ -7,6 +7,7 @@ mod graph;
 mod lists;
 mod scalars;
 mod tensors;
+mod weights;
 
 use std::sync::LazyLock;
 
@@ -52,6 +53,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         tensors::BUILTINS,
         control::BUILTINS,
         graph::BUILTINS,
+        weights::BUILTINS,
         actions::BUILTINS,
         chance::BUILTINS,
     ];

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::{self, InstBuilder, StackSlotData, StackSlotKind, types::I64};
 use cranelift_codegen::isa::CallConv;
 use tenon_ir::{Access, DType, Expr, Loop, Result, Structured, Type, dense_strides};
-use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Product, RowLoop, Segment, Transposition};
+use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Pairing, Product, RowLoop, Segment, Transposition};
 
 use super::{DATA, Emitter, View, signature};
 use crate::host::has_wide_strips;
@@ -106,6 +106,7 @@ impl Emitter<'_> {
         let table_type = Type::new(DType::I64, matrix.outer.iter().map(|it| it.extent.clone()).chain([2_i64.into()]));
         let table = self.scratch_buffer(&table_type);
         let batch: Vec<Loop> = matrix.batch.iter().map(|&axis| loops[axis].clone()).collect();
+        self.describe_pairing(matrix, loops, product);
         self.nest(&batch, &mut |this| {
             this.fill_segments(matrix, &table)?;
             this.describe_rows(matrix, loops, result, product);
@@ -139,6 +140,30 @@ impl Emitter<'_> {
             this.call(this.isa.matrix as *const (), &[product], false);
             Ok(())
         })
+    }
+
+    fn describe_pairing(&mut self, matrix: &Matrix, loops: &[Loop], product: ir::Value) {
+        let nothing = self.integer(0);
+        let Some(least) = matrix.paired_from else {
+            return self.set_field(product, offset_of!(Product, pairing.copy), nothing);
+        };
+        let times = |count: Expr, along: &Loop| count * along.extent.greater(&Expr::ZERO);
+        let rows = matrix.rows.iter().map(|&axis| &loops[axis]).fold(Expr::ONE, times);
+        let terms = matrix.outer.iter().chain([&matrix.steps]).fold(Expr::ONE, times);
+        let margin = Expr::from(Pairing::MARGIN);
+        let stride = (terms + &margin + &margin - Expr::ONE).floor_div(&margin) * margin;
+        let copy = self.scratch_buffer(&Type::new(DType::F32, [rows + Expr::from(2_i64), stride]));
+        let [left, right] = [&matrix.left, &matrix.right].map(|walk| self.operands[walk.operand].clone());
+        // The size of a tile may depend on the number of threads, and the results must not.
+        let size = if left.epoch.is_some() { self.index(&left.ty.count()) } else { self.integer(least) };
+        let is_large = self.builder.ins().icmp_imm_s(ir::condcodes::IntCC::SignedGreaterThanOrEqual, size, least);
+        let fields = [
+            (offset_of!(Product, pairing.copy), self.builder.ins().select(is_large, copy.base, nothing)),
+            (offset_of!(Product, pairing.epoch), left.epoch.unwrap_or(nothing)),
+            (offset_of!(Product, pairing.weights), right.base),
+            (offset_of!(Product, pairing.weight_count), self.index(&right.ty.count())),
+        ];
+        fields.into_iter().for_each(|(offset, value)| self.set_field(product, offset, value));
     }
 
     fn fill_segments(&mut self, matrix: &Matrix, table: &View) -> Result<()> {

@@ -38,6 +38,8 @@ struct View {
     base: ir::Value,
     ty: Type,
     strides: Vec<Expr>,
+    /// The launch's number, if the tensor is the same for all its tasks.
+    epoch: Option<ir::Value>,
 }
 
 struct Emitter<'a> {
@@ -104,7 +106,7 @@ pub fn signature(config: TargetFrontendConfig, arguments: usize, returns: bool) 
 
 impl View {
     fn dense(base: ir::Value, ty: &Type) -> View {
-        View { base, ty: ty.clone(), strides: dense_strides(&ty.shape) }
+        View { base, ty: ty.clone(), strides: dense_strides(&ty.shape), epoch: None }
     }
 }
 
@@ -115,7 +117,9 @@ impl Emitter<'_> {
             View::dense(self.builder.ins().load(I64, ARGUMENT, addresses, 8 * position as i32), ty)
         };
         let mut operands: Vec<View> = kernel.operands.iter().chain([&result]).enumerate().map(view).collect();
+        let epoch = self.builder.ins().load(I64, ARGUMENT, addresses, 8 * operands.len() as i32);
         let result = operands.pop().expect("the result was added");
+        operands.iter_mut().for_each(|operand| operand.epoch = Some(epoch));
         let tiles = match &kernel.kind {
             OpKind::Tiles(tiles) => tiles,
             OpKind::Primitive(primitive) => return self.primitive(primitive, &operands, &result),
@@ -148,7 +152,7 @@ impl Emitter<'_> {
         let counters: Vec<Loop> = tiles.loops[first..].iter().map(|it| it.counter.clone()).collect();
         self.nest(&counters, &mut |this| {
             let base = this.address(result, &Access::offset(&tiles.offsets(), &result.strides));
-            this.tile(&tiles.body, operands, &View { base, ty: tiles.tile_type(), strides: result.strides.clone() })
+            this.tile(&tiles.body, operands, &View { base, ty: tiles.tile_type(), ..result.clone() })
         })
     }
 
