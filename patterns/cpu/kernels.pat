@@ -113,7 +113,7 @@ rule call_wide: real in tiles
   if wide_strips == 1 and not is_scheduled(v) and not is_transposition(v)
   let choices = sort_by(choice_axes(v), axis -> axis)
   let vectors = if choices != [] then 1
-    else if size(body(v)) > max_unrolled or is_costly(v) then unroll // 2 else unroll
+    else if size(body(v)) > max_unrolled and not is_costly(v) then unroll // 2 else unroll
   => microkernel(v, if reduces_along_rows(v) then "wide_reductions" else "wide", [max(1, vectors), ..choices])
 
 # Splits a body around a costly function, which then runs over a whole strip in one call.

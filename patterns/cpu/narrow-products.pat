@@ -4,8 +4,6 @@
 fn byte_type(x) =
   if is_map(x) then match body(x) { cast(y[..], _) if dtype(y) in [u8, i8] => dtype(y), _ => none } else none
 
-fn body_at(x, i) = substitute(body(x), loops(x), i)
-
 # A tensor of i32 as one of the byte type T, and a zero point to subtract from that, in terms of the loops of x. It may
 # have been moved or padded since its own zero point was subtracted.
 fn as_bytes(x, T) = if not name(x) in ["tensor", "reshape"] then none else match body(x) {

@@ -19,16 +19,6 @@ rule tile_dispatch: exact in dispatch
   let members = [v, ..upstream(v, x -> is_structured(x))]
   => distribute(tile(v, tiling(v, members)), sum([work(x) for x in members]) // work_per_thread)
 
-# The most rows for which narrow weights are widened afresh, which then costs less than storing them.
-param max_widening_rows = 3
-
-rule widen_in_registers: real in tiles
-  v @ (tensor [..] _)
-  let [_, w[..]] = product(v)
-  if wide_strips == 1 and not is_scheduled(v) and known(prod(take(shape(v), -1)) <= max_widening_rows)
-  if is_widening(w) and use_count(w) == 1
-  => microkernel(inline(v, w), "wide", [4])
-
 # A microkernel does several multiplications in the time of one scalar operation.
 fn work(v) =
   if is_product(v) then prod(take(shape(v), -1)) * round_up(shape(v)[-1], lanes) * terms(v) // 4

@@ -1,6 +1,9 @@
 # Lays out the factors of a product as the matrix microkernel reads them. The copies are ordinary ops: those of
 # weights move to load time because hoist-constants finds them constant.
 
+# A shorter axis of f32, such as that of colours, takes longer to move than that saves.
+param min_moved = 1
+
 # The summed axis of the left factor goes innermost, as at the entry of a convolutional network.
 rule summed_axis_last: exact
   v @ (tensor [..] _)
@@ -10,6 +13,7 @@ rule summed_axis_last: exact
   for k in inner_loops(v)
   let axis = position(i, k)
   if axis != none and axis < rank(x) - 1 and not uses(drop(i, axis + 1), k)
+  if not (dtype(x) == f32 and known(extent(k) < min_moved))
   => with_part(v, left, read_with_axis_last(x, i, axis))
 
 # The element of x at i, read from a copy that has one axis moved innermost.

@@ -197,6 +197,8 @@ fn stored_in_order(v, order) = {
   tensor [..i < shape(v)] stored[..pick(i, order)]
 }
 
+fn body_at(x, i) = substitute(body(x), loops(x), i)
+
 # The op v with one expression in place of another.
 fn with_part(v, old, new) = {
   let i = loops(v);

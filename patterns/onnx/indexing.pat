@@ -9,8 +9,21 @@ op onnx.Pad(x, pads, value?, axes?; mode = "constant") since 11 = {
   if mode == "constant" and (value == none or not contents(value) is none) then
     pad(x; before, after, value = (elements(value) ?? [0])[0])
   else tensor [..i < [before[a] + n + after[a] for [a, n] in enumerate(shape(x))]]
-    x[..shifted(i, before)] ?? (if mode == "constant" then value[..repeat(0, rank(value))]
-    else x[..[repeated(i[a], n, before[a], after[a], mode) for [a, n] in enumerate(shape(x))]])
+    if mode == "constant" then x[..shifted(i, before)] ?? value[..repeat(0, rank(value))] else {
+      let at = [repeated(i[a], n, before[a], after[a], mode) for [a, n] in enumerate(shape(x))];
+      let sides = [[before[a], after[a], n] for [a, n] in enumerate(shape(x)) if not [before[a], after[a]] is [0, 0]];
+      if rank(x) > 0 and not [before[-1], after[-1]] is [0, 0]
+        and all(is_static(b) and is_static(a) and min(b, a) >= 0 and assume(max(b, a) < n) for [b, a, n] in sides)
+      then in_stretches(j -> x[..take(at, -1), j], i[-1] - before[-1], shape(x)[-1], mode)
+      else x[..at]
+    }
+}
+
+# A row that is repeated at most once on each side is three stretches, each of which moves by equal steps.
+fn in_stretches(row, j, n, mode) = row(j) ?? match mode {
+  "edge" => if j < 0 then row(0) else row(n - 1),
+  "wrap" => row(j + n) ?? (row(j - n) ?? 0),
+  _ => row(-j) ?? (row(2 * n - 2 - j) ?? 0),
 }
 op onnx.Pad(x; pads, mode = "constant", value = 0.0) since 2 =
   onnx.Pad(x, as_operand(pads), literal(dtype(x), [], [value]); mode)
@@ -24,6 +37,7 @@ fn repeated(i, n, before, after, mode) =
 fn folded(j, n, mode) = match mode {
   "edge" => clamp(j, 0, n - 1),
   "wrap" => j % n,
+  _ if known(-n < j and j < 2 * n - 1) => min(max(j, -j), 2 * n - 2 - j),
   _ => { let period = max(1, 2 * n - 2); clamp(min(j % period, period - j % period), 0, n - 1) },
 }
 

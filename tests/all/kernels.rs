@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tenon::ir::{Bindings, Number};
 use tenon::{DType, Model, Options, Precision, Source, Target, Tensor, Type, samples};
 
-use crate::support::{Folder, assert_error, run};
+use crate::support::{Folder, assert_close, assert_error, both_targets, run};
 
 /// Floats from -1 to 1, and integers of any value.
 fn noise(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
@@ -186,6 +186,10 @@ fn wide_strips_take_every_kind_of_read_and_tail() {
                 "wide",
                 1e-6,
             );
+            if dtype == DType::F32 {
+                let value = format!("{nest} %x[i, {columns} - 1 - j] + (%x[i, 5 - j] ?? 3)");
+                check(&options, &value, &x, &[], "wide", 0.0);
+            }
             check(&options, &format!("{nest} max [a < 60] (%x[a, j] ?? 0)"), &x, &[], "wide", 0.0);
             check(&options, &format!("tensor [i < {rows}] min [j < {columns}] %x[i, j]"), &x, &[], "wide", 0.0);
         }
@@ -232,6 +236,23 @@ fn grouped_and_quantised_weights_reach_the_matrix_microkernel() {
             1e-5,
         );
     });
+}
+
+#[test]
+fn quantised_weights_serve_any_number_of_rows() {
+    let rng = &mut Rng::with_seed(0);
+    let weights = [("q", noise(rng, DType::U8, &[70, 48])), ("s", noise(rng, DType::F32, &[70, 3]))];
+    let text = "tenon 1\ninput \"x\" %x: f32[$batch, $n, 96]
+        %y = relu(com.microsoft.MatMulNBits(%x, weight(u8, [70, 48], \"q\"), weight(f32, [70, 3], \"s\"); K = 96, N = 70, block_size = 32))
+        output \"y\" %y";
+    let [cpu, reference] = both_targets().map(|options| {
+        let Source::Text(text, _) = Source::text(text) else { unreachable!() };
+        Model::new(Source::Text(text, weights.clone().map(|(name, it)| (name.into(), it)).into()), &options).unwrap()
+    });
+    for [batch, n] in [[1, 0], [1, 1], [3, 1], [2, 2], [1, 131]] {
+        let x = noise(rng, DType::F32, &[batch, n, 96]);
+        assert_close(&cpu.run(&[&x]).unwrap(), &reference.run(&[&x]).unwrap());
+    }
 }
 
 #[test]

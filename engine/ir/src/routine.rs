@@ -199,6 +199,10 @@ impl Kernel {
 
     /// The extents of the grid, which has a task at each position, and the most threads that those are worth.
     pub fn grid(&self) -> (Vec<&Expr>, Expr) {
+        const KEYS_PER_THREAD: i64 = 1 << 14;
+        if let (OpKind::Primitive(Primitive::Sort(_)), [keys]) = (&self.kind, &self.operands[..]) {
+            return (vec![&keys.shape[0]], keys.count().floor_div(&KEYS_PER_THREAD.into()));
+        }
         let OpKind::Tiles(tiles) = &self.kind else { return (Vec::new(), Expr::ONE) };
         (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).collect(), tiles.threads.clone())
     }

@@ -15,7 +15,7 @@ use crate::terms::{F32, Kind, PairedF32, Terms};
 use crate::tile::{Block, MAX_ADDENDS, MAX_ROW_LOOPS, Offsets, ROWS, Run, Segment, most_rows};
 
 /// The most runs that one pass over the rows takes.
-const BLOCK_RUNS: usize = 16;
+const BLOCK_RUNS: usize = 24;
 /// The most steps in a pass whose part of `right` has to be copied.
 const STAGED_STEPS: usize = 128;
 const STAGED_BYTES: usize = 4 * MAX_LANES;
@@ -208,9 +208,10 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
             first,
             last,
             corrections: corrections.as_mut_ptr().cast(),
-            // In packed weights the next block follows this one. Each tile fetches its share of it.
+            // In packed weights the next block follows this one. Each tile fetches its share of it. A row or
+            // two only stream the weights, which the processor foresees.
             ahead: start.wrapping_add(steps.wrapping_mul(step_bytes)),
-            pace: if step_bytes > 4 * VECTORS * lanes(simd) {
+            pace: if rows.len() <= 2 || step_bytes > 4 * VECTORS * lanes(simd) {
                 0
             } else {
                 step_bytes.div_ceil(tiles).min(2 * CACHE_LINE)

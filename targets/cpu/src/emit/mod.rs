@@ -122,7 +122,7 @@ impl Emitter<'_> {
         operands.iter_mut().for_each(|operand| operand.epoch = Some(epoch));
         let tiles = match &kernel.kind {
             OpKind::Tiles(tiles) => tiles,
-            OpKind::Primitive(primitive) => return self.primitive(primitive, &operands, &result),
+            OpKind::Primitive(primitive) => return self.primitive(primitive, &operands, &result, task),
             other => return self.op(other, operands, &result),
         };
         let mut rest = task;

@@ -3,18 +3,27 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstBuilder};
 use smallvec::smallvec;
-use tenon_ir::{Access, Expr, Function, Loop, Primitive, Result, Structured};
+use tenon_ir::{Access, Expr, Function, Loop, Primitive, Result, Scalar, Schedule, Structured, Type};
 
 use super::arithmetic::machine_type;
 use super::{DATA, Emitter, View, runtime};
 
+/// How many vectors of a row are copied or combined at once.
+const VECTORS: i64 = 4;
+
 impl Emitter<'_> {
     /// The result must be dense.
-    pub(super) fn primitive(&mut self, primitive: &Primitive, operands: &[View], result: &View) -> Result<()> {
+    pub(super) fn primitive(
+        &mut self,
+        primitive: &Primitive,
+        operands: &[View],
+        result: &View,
+        task: ir::Value,
+    ) -> Result<()> {
         match primitive {
             Primitive::Scan(combiner) => self.scan(*combiner, &operands[0], result),
             Primitive::Scatter(combiner) => self.scatter(*combiner, operands, result),
-            Primitive::Sort(_) => self.sort(&operands[0], result),
+            Primitive::Sort(_) => self.sort(&operands[0], result, task),
         }
     }
 
@@ -36,42 +45,41 @@ impl Emitter<'_> {
 
     fn scatter(&mut self, combiner: Option<Function>, operands: &[View], result: &View) -> Result<()> {
         let [target, rows, updates] = operands else { unreachable!("the verifier has counted the operands") };
-        let copy = Structured::reshape(0, &target.ty, &target.ty)?;
+        let wide = || Schedule::Microkernel("wide".into(), [VECTORS].into());
+        let copy = Structured { schedule: wide(), ..Structured::reshape(0, &target.ty, &target.ty)? };
         self.structured(&copy, vec![target.clone()], result)?;
-        let loops = Loop::over(&updates.ty.shape);
-        let (update, column) = (loops[0].position(), loops[1].position());
-        self.nest(&loops[..1], &mut |this| {
+        // The op on a row has the first loop, as every op does.
+        let row_type = Type::new(updates.ty.dtype, [updates.ty.shape[1].clone()]);
+        let [new, old] = [0, 1].map(|operand| Structured::reshape(operand, &row_type, &row_type));
+        let (new, old) = (new?, old?);
+        let body = combiner.map_or(Ok(new.body.clone()), |it| Scalar::apply(it, &[old.body, new.body.clone()]))?;
+        let is_short = row_type.shape[0].range().high < 8;
+        let combine = Structured { body, schedule: if is_short { Schedule::Plain } else { wide() }, ..new };
+        let along = Loop::over(&[Expr::ONE, updates.ty.shape[0].clone()]).remove(1);
+        let (update, start) = (along.position(), along.position() * &updates.strides[0]);
+        self.nest(&[along], &mut |this| {
             let (row, count) = (this.load(rows, std::slice::from_ref(&update)), this.index(&target.ty.shape[0]));
             let inside = this.builder.ins().icmp(IntCC::UnsignedLessThan, row, count);
             this.check(inside, "the index of an update is out of range");
             let row_bytes = this.index(&(&result.strides[0] * Expr::from(result.ty.dtype.size())));
             let offset = this.builder.ins().imul(row, row_bytes);
-            let row = View { base: this.builder.ins().iadd(result.base, offset), ..result.clone() };
-            this.nest(&loops[1..], &mut |this| {
-                let place = [Expr::ZERO, column.clone()];
-                let mut element = this.load(updates, &[update.clone(), column.clone()]);
-                if let Some(combiner) = combiner {
-                    let old = this.load(&row, &place);
-                    element = this.apply(combiner, row.ty.dtype, &[old, element]);
-                }
-                this.store(&row, &place, element);
-                Ok(())
-            })
+            let (old, new) = (this.builder.ins().iadd(result.base, offset), this.address(updates, &start));
+            let [old, new] = [old, new].map(|base| View::dense(base, &row_type));
+            this.structured(&combine, vec![new, old.clone()], &old)
         })
     }
 
-    fn sort(&mut self, keys: &View, result: &View) -> Result<()> {
-        let rows = Loop::over(&keys.ty.shape[..1]);
-        self.nest(&rows, &mut |this| {
-            let arguments = [keys, result].map(|view| {
-                [this.address(view, &(rows[0].position() * &view.strides[0])), this.index(&view.ty.shape[1])]
-            });
-            let sort =
-                if keys.ty.dtype.size() == 4 { runtime::sort::<i32> as *const () } else { runtime::sort::<i64> as _ };
-            let sorted = this.call(sort, arguments.as_flattened(), true)[0];
-            this.check(sorted, "there is not enough memory to sort");
-            Ok(())
-        })
+    /// Each row is a task.
+    fn sort(&mut self, keys: &View, result: &View, task: ir::Value) -> Result<()> {
+        let row = Loop::over(&keys.ty.shape[..1]).remove(0);
+        self.positions.push((row.clone(), task));
+        let arguments = [keys, result]
+            .map(|view| [self.address(view, &(row.position() * &view.strides[0])), self.index(&view.ty.shape[1])]);
+        let sort =
+            if keys.ty.dtype.size() == 4 { runtime::sort::<i32> as *const () } else { runtime::sort::<i64> as _ };
+        let sorted = self.call(sort, arguments.as_flattened(), true)[0];
+        self.check(sorted, "there is not enough memory to sort");
+        Ok(())
     }
 
     fn load(&mut self, view: &View, indices: &[Expr]) -> ir::Value {

@@ -27,6 +27,7 @@ pub unsafe extern "C" fn sort<Key: Copy + Ord>(
     positions: *mut i64,
     count: usize,
 ) -> usize {
+    const STRETCH: usize = 32;
     let (mut pairs, room) = (Vec::new(), length.min(2 * count + 16));
     if pairs.try_reserve_exact(room).is_err() {
         return 0;
@@ -35,13 +36,22 @@ pub unsafe extern "C" fn sort<Key: Copy + Ord>(
     let mut bar = None;
     // SAFETY: the caller vouches for the keys.
     let key_at = |position: usize| unsafe { keys.add(position).read_unaligned() };
-    let mut rest = 0..length;
-    while let Some(position) = rest.find(|&position| bar.is_none_or(|bar| key_at(position) < bar)) {
-        if pairs.len() == room {
-            bar = Some(pairs.select_nth_unstable(count - 1).1).map(|&mut (key, _)| key);
-            pairs.truncate(count);
+    for start in (0..length).step_by(STRETCH) {
+        let positions = start..length.min(start + STRETCH);
+        // Most stretches have no candidate, and a test with no early exit is vectorised.
+        let beats = |bar| (start..start + STRETCH).fold(false, |any, position| any | (key_at(position) < bar));
+        if positions.len() == STRETCH && bar.is_some_and(|bar| !beats(bar)) {
+            continue;
         }
-        pairs.push((key_at(position), position as i64));
+        for position in positions {
+            if bar.is_none_or(|bar| key_at(position) < bar) {
+                if pairs.len() == room {
+                    bar = Some(pairs.select_nth_unstable(count - 1).1).map(|&mut (key, _)| key);
+                    pairs.truncate(count);
+                }
+                pairs.push((key_at(position), position as i64));
+            }
+        }
     }
     pairs.select_nth_unstable(count - 1).0.sort_unstable();
     for (place, (_, position)) in pairs[..count].iter().enumerate() {

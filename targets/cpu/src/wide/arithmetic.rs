@@ -1,11 +1,9 @@
 //! Functions and casts on lanes of 32 bits. A narrow integer or a truth value is held extended, a narrow float as the
 //! f32 that equals it, and an index as an i32.
 
-use std::cell::RefCell;
-
 use iced_x86::Code::{self, *};
 use tenon_ir::{DType, Function, Node, Number, Result, Scalar, bail, ensure};
-use tenon_microkernels::{Lanes, Unary};
+use tenon_microkernels::Unary;
 
 use super::lower::{Lowering, Vectors};
 use super::{LANES, Step, Vector};
@@ -17,7 +15,7 @@ const LESS_EQUAL: u8 = 2;
 const UNORDERED: u8 = 3;
 pub const NOT_EQUAL: u8 = 4;
 
-const COMPARE: Code = EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae;
+pub const COMPARE: Code = EVEX_Vcmpps_kr_k1_zmm_zmmm512b32_imm8_sae;
 const AND: Code = EVEX_Vpandd_zmm_k1z_zmm_zmmm512b32;
 const XOR: Code = EVEX_Vpxord_zmm_k1z_zmm_zmmm512b32;
 const ADD: Code = EVEX_Vpaddd_zmm_k1z_zmm_zmmm512b32;
@@ -25,7 +23,7 @@ const SHIFT_LEFT: Code = EVEX_Vpslld_zmm_k1z_zmmm512b32_imm8;
 /// These give their second input if either is NaN.
 const MIN: Code = EVEX_Vminps_zmm_k1z_zmm_zmmm512b32_sae;
 const MAX: Code = EVEX_Vmaxps_zmm_k1z_zmm_zmmm512b32_sae;
-const SIGN: u32 = 1 << 31;
+pub const SIGN: u32 = 1 << 31;
 
 impl Lowering {
     pub fn constant(&mut self, lanes: [u32; LANES]) -> Vector {
@@ -65,6 +63,10 @@ impl Lowering {
 
     pub fn application(&mut self, function: Function, arguments: &[Scalar]) -> Result<Vectors> {
         let (a, b) = (&arguments[0], &arguments[arguments.len() - 1]);
+        if let Some(unary) = Unary::named(function.name()).filter(|it| it.limit().is_none()) {
+            let results = self.value(a).map(|vectors| self.formula(unary, &vectors))?;
+            return results.into_iter().map(|it| self.cast(it, DType::F32, a.dtype())).collect();
+        }
         let [no, yes] = [false, true].map(|truth| Scalar::from(Number::from(truth)));
         let (test, sides, choices) = match (function, a.node()) {
             (Function::Select, Node::Apply(test, sides)) if predicate(*test).is_some() => {
@@ -163,7 +165,7 @@ impl Lowering {
         })
     }
 
-    fn float_function(&mut self, function: Function, a: Vector, b: Vector) -> Result<Vector> {
+    pub fn float_function(&mut self, function: Function, a: Vector, b: Vector) -> Result<Vector> {
         let rounding =
             |this: &mut Self, mode: u8| this.shifted(EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae, a, 8 | mode);
         Ok(match function {
@@ -182,10 +184,7 @@ impl Lowering {
                 let chosen = self.compute(if function == Function::Min { MIN } else { MAX }, &[a, b]);
                 if self.is_number(a) { chosen } else { self.blend(COMPARE, UNORDERED, [a, a, a, chosen]) }
             }
-            _ => match Unary::named(function.name()).filter(|it| it.limit().is_none()) {
-                Some(unary) => unary.of(Traced(&RefCell::new(self), a)).1,
-                None => bail!("a wide strip has no `{}`", function.name()),
-            },
+            _ => bail!("a wide strip has no `{}`", function.name()),
         })
     }
 
@@ -238,78 +237,5 @@ fn predicate(function: Function) -> Option<u8> {
         Function::Less => Some(LESS),
         Function::LessEqual => Some(LESS_EQUAL),
         _ => None,
-    }
-}
-
-/// A vector on which the microkernels' own formulas add steps.
-#[derive(Clone, Copy)]
-struct Traced<'a, 'b>(&'a RefCell<&'b mut Lowering>, Vector);
-
-impl Traced<'_, '_> {
-    fn then(self, step: impl FnOnce(&mut Lowering) -> Vector) -> Self {
-        Traced(self.0, step(&mut self.0.borrow_mut()))
-    }
-
-    fn with(self, function: Function, other: Self) -> Self {
-        self.then(|it| it.float_function(function, self.1, other.1).expect("it is an instruction"))
-    }
-}
-
-impl Lanes for Traced<'_, '_> {
-    fn splat(self, value: f32) -> Self {
-        self.then(|it| it.splat(value.to_bits()))
-    }
-
-    fn plus(self, other: Self) -> Self {
-        self.with(Function::Add, other)
-    }
-
-    fn minus(self, other: Self) -> Self {
-        self.with(Function::Sub, other)
-    }
-
-    fn times(self, other: Self) -> Self {
-        self.with(Function::Mul, other)
-    }
-
-    fn over(self, other: Self) -> Self {
-        self.with(Function::Div, other)
-    }
-
-    fn mul_add(self, factor: Self, addend: Self) -> Self {
-        self.then(|it| it.multiply_add(self.1, factor.1, addend.1))
-    }
-
-    fn abs(self) -> Self {
-        self.with(Function::Abs, self)
-    }
-
-    fn with_sign_of(self, other: Self) -> Self {
-        self.then(|it| {
-            // The table takes the second input where the third has a one, and the first elsewhere.
-            let (code, inputs) =
-                (EVEX_Vpternlogd_zmm_k1z_zmm_zmmm512b32_imm8, [self.1, other.1, it.splat(SIGN)].into());
-            it.computing(|result| Step::Compute { result, code, inputs, immediate: Some(0xd8) })
-        })
-    }
-
-    fn if_less(self, limit: Self, yes: Self, no: Self) -> Self {
-        self.then(|it| it.blend(COMPARE, LESS, [self.1, limit.1, yes.1, no.1]))
-    }
-
-    fn at_least(self, limit: f32) -> Self {
-        self.with(Function::Max, self.splat(limit))
-    }
-
-    fn at_most(self, limit: f32) -> Self {
-        self.with(Function::Min, self.splat(limit))
-    }
-
-    fn scaled(self, exponent: Self) -> Self {
-        self.then(|it| it.compute(EVEX_Vscalefps_zmm_k1z_zmm_zmmm512b32_er, &[self.1, exponent.1]))
-    }
-
-    fn exponent(self) -> Self {
-        self.then(|it| it.compute(EVEX_Vgetexpps_zmm_k1z_zmmm512b32_sae, &[self.1]))
     }
 }

@@ -97,6 +97,10 @@ impl Assembler {
                     let result = self.define(registers, now, result);
                     self.emit(EVEX_Vpbroadcastd_zmm_k1z_r32, &[result, ECX.into()]);
                 }
+                Step::Within { result, value } => {
+                    let operands = [self.define(registers, now, result), self.operand(registers, value)];
+                    self.masked(MOVE, &operands, K1, true);
+                }
                 Step::Load { result, code, place, only, offsets, is_tail } => {
                     // Neighbouring loads often share their mask.
                     let is_fresh = only.is_some() && std::mem::replace(&mut self.tested, only) != only;

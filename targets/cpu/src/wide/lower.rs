@@ -253,7 +253,9 @@ impl Lowering {
                 this.nest(others, &mut |this| this.in_lanes(last, &mut |this| this.accumulate(reduce, totals, true)))
             })?;
             smallvec![self.across_lanes(*combiner, dtype, &totals)?]
-        } else if let Some(points) = all_positions(loops).filter(|it| it.len() as u32 * body.size() < 400) {
+        } else if let Some(points) =
+            all_positions(loops).filter(|it| it.len() as u32 * body.size() < 400 && !has_reduction(body))
+        {
             let add = |totals: Vectors, point: &Vec<_>| self.combined(*combiner, &totals, &body.substitute(point)?);
             points.iter().try_fold(smallvec![identity], add)?
         } else {

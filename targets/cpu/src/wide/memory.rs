@@ -206,6 +206,21 @@ impl Lowering {
         self.compute(EVEX_Vpermt2d_zmm_k1z_zmm_zmmm512b32, &[first, order, second])
     }
 
+    /// A vector that runs backwards is loaded from its far end. The tail's own mask would be the wrong way round.
+    fn reversed(&mut self, place: Place, only: Option<Vector>) -> Vector {
+        let order = self.constant(std::array::from_fn(|lane| (LANES - 1 - lane) as u32));
+        let mut wanted = only;
+        if self.is_tail() {
+            let only = only.unwrap_or_else(|| self.splat(1));
+            wanted = Some(self.computing(|result| Step::Within { result, value: only }));
+        }
+        let only = wanted.map(|it| self.compute(EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32, &[order, it]));
+        let (code, place) = (EVEX_Vmovups_zmm_k1z_zmmm512, place.moved(-4 * (LANES as i32 - 1)));
+        let backwards =
+            self.computing(|result| Step::Load { result, code, place, only, offsets: None, is_tail: false });
+        self.compute(EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32, &[order, backwards])
+    }
+
     /// Where each vector of a trip starts.
     fn places(&mut self, tensor: usize, offset: &Expr) -> Result<Vec<Place>> {
         let (size, (start, step)) = (self.types[tensor].dtype.size() as i32, self.along_lanes(offset)?);
@@ -232,6 +247,7 @@ impl Lowering {
             (2, 0) => EVEX_Vpbroadcastw_zmm_k1z_xmmm16,
             (4, 0) => EVEX_Vpbroadcastd_zmm_k1z_xmmm32,
             (4, 2) if !self.is_tail() => return Ok(self.every_other(place, only)),
+            (4, -1) => return Ok(self.reversed(place, only)),
             (4, _) => EVEX_Vpgatherdd_zmm_k1_vm32z,
             (1, 2..=4) => EVEX_Vmovdqu8_zmm_k1z_zmmm512,
             _ => bail!("a wide strip cannot read {dtype} in steps of {step} bytes"),

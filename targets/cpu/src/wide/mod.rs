@@ -7,6 +7,7 @@
 
 mod arithmetic;
 mod assemble;
+mod formula;
 mod gather;
 mod lower;
 mod memory;
@@ -104,6 +105,11 @@ enum Step {
     Position {
         result: Vector,
     },
+    /// A value in the lanes that the tail has, and zero in the others.
+    Within {
+        result: Vector,
+        value: Vector,
+    },
     /// Only the lanes in which `only` is not zero are read; the others become zero. A gather has byte `offsets`.
     Load {
         result: Vector,
@@ -169,7 +175,7 @@ impl Step {
             Step::Position { .. } => {}
             Step::Load { only, offsets, .. } => only.iter().chain(offsets).copied().for_each(visit),
             Step::Require { inside, .. } => visit(*inside),
-            Step::Store { value, .. } | Step::Assign { value, .. } => visit(*value),
+            Step::Within { value, .. } | Step::Store { value, .. } | Step::Assign { value, .. } => visit(*value),
             Step::Loop(repeat) => repeat.body.iter().for_each(|step| step.reads(visit)),
         }
     }
