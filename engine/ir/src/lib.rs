@@ -35,7 +35,7 @@ pub use contents::{Contents, MAX_CONTENTS};
 pub use control::{Action, Control};
 pub use dtype::DType;
 pub use error::{Error, Result, suggestion};
-pub use flow::{Context, Device, Flow, Halt, OnHost, Segment};
+pub use flow::{Context, Device, Feed, Flow, Halt, Recurrence, Segment};
 pub use function::Function;
 pub use graph::{Definition, Graph, Op, OpData, Touch, Value};
 pub use index::{Atom, Expr, Loop, MAX_EXTENT, Range, Symbol, Term};

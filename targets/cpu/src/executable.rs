@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use tenon_ir::routine::{Initializer, Launch, Lowering, Routine};
-use tenon_ir::{Bindings, Constant, Context, Flow, Halt, OnHost, Program, Region, Result, Segment, Tensor};
+use tenon_ir::{
+    Bindings, Constant, Context, DType, Device, Flow, Halt, Program, Recurrence, Region, Result, Segment, Tensor,
+};
 use tenon_microkernels::Isa;
 
 use crate::code::{Code, warm_up};
@@ -201,16 +203,16 @@ impl Executable {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
         workspace.timings = self.profile.is_on.load(Relaxed).then(Vec::new);
-        let (kernels, stored, pool) = (&self.code.kernels, &self.stored, &*self.pool);
-        let run = &mut |number: usize, inputs: &[&Tensor], bindings: &Bindings| {
-            let runner = Runner { routine: &self.routines[number], number, kernels, stored, pool };
-            runner.run(&mut workspace, inputs, bindings, &mut Block::on_heap)
-        };
-        let outputs = self.flow.run(&mut OnHost(run), inputs, bindings, context);
+        let outputs = self.flow.run(
+            &mut Host { executable: self, workspace: &mut workspace, context },
+            inputs,
+            bindings,
+            context,
+        );
         for (routine, launch, time) in workspace.timings.take().into_iter().flatten() {
             let (plan, routine) = (workspace.plans[routine].as_ref().expect("it has run"), &self.routines[routine]);
             let Launch { kernel, result, origin, .. } = &routine.launches[launch];
-            let (kernel, result) = ((*kernel, &kernels[*kernel].kernel), &routine.buffers[*result].ty);
+            let (kernel, result) = ((*kernel, &self.code.kernels[*kernel].kernel), &routine.buffers[*result].ty);
             let timing = Timing::new(origin.as_deref(), kernel, result, &plan.bindings, time);
             self.profile.timings.lock().unwrap_or_else(PoisonError::into_inner).push(timing);
         }
@@ -218,8 +220,52 @@ impl Executable {
         outputs
     }
 
+    fn runner(&self, number: usize) -> Runner<'_> {
+        Runner {
+            routine: &self.routines[number],
+            number,
+            kernels: &self.code.kernels,
+            stored: &self.stored,
+            pool: &self.pool,
+        }
+    }
+
     /// How many kernels one run launches, counting each loop and branch once.
     pub fn launches(&self) -> usize {
         self.routines.iter().map(|routine| routine.launches.len()).sum()
+    }
+}
+
+/// One run of an executable.
+struct Host<'a> {
+    executable: &'a Executable,
+    workspace: &'a mut Workspace,
+    context: Context<'a>,
+}
+
+impl Device for Host<'_> {
+    type Value = Tensor;
+
+    fn run(&mut self, segment: usize, inputs: &[&Tensor], bindings: &Bindings) -> Result<Vec<Tensor>> {
+        self.executable.runner(segment).run(self.workspace, inputs, bindings, &mut Block::on_heap)
+    }
+
+    fn recur(
+        &mut self,
+        recurrence: &Recurrence,
+        trips: usize,
+        inputs: &[&Tensor],
+        bindings: &Bindings,
+    ) -> std::result::Result<Option<Vec<Tensor>>, Halt> {
+        let runner = self.executable.runner(recurrence.segment);
+        runner.recur(self.workspace, (recurrence, trips), (inputs, bindings), self.context)
+    }
+
+    fn read(&mut self, value: &Tensor) -> Result<Tensor> {
+        Ok(value.clone())
+    }
+
+    fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Tensor]) -> Result<Tensor> {
+        Tensor::joined(dtype, shape, values)
     }
 }

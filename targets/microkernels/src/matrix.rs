@@ -177,7 +177,7 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
     let depth = if K::IS_PAIRED { depth.saturating_add(GROUP - 1) / GROUP * GROUP } else { depth };
     let mut corrections = MaybeUninit::<[f32; 4 * MAX_LANES]>::uninit();
     let (mut runs, mut staged) =
-        ([Run::default(); BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
+        ([const { MaybeUninit::uninit() }; BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
     let addends = product.addends.map(|it| it.wrapping_add(columns.start));
     let (tiles, column_bytes) = (rows.len().div_ceil(most_rows::<K>()), K::TERMS.column_bytes());
     // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
@@ -255,23 +255,25 @@ unsafe fn take_runs<'r>(
     product: &Product,
     (segment, done): &mut (usize, usize),
     depth: usize,
-    runs: &'r mut [Run],
+    runs: &'r mut [MaybeUninit<Run>],
 ) -> &'r mut [Run] {
     let (mut count, mut room) = (0, depth);
     while *segment < product.segment_count && room > 0 && count < runs.len() {
         // SAFETY: the position is inside the table.
         let start = advance(unsafe { *product.segments.add(*segment) }, product.step, *done);
         let steps = (product.steps - *done).min(room);
-        match runs[..count].last_mut() {
+        // SAFETY: that many have been written.
+        match unsafe { runs[..count].assume_init_mut() }.last_mut() {
             Some(run) if advance(run.start, product.step, run.steps) == start => run.steps += steps,
-            _ => (runs[count], count) = (Run { start, steps }, count + 1),
+            _ => (runs[count], count) = (MaybeUninit::new(Run { start, steps }), count + 1),
         }
         (room, *done) = (room - steps, *done + steps);
         if *done == product.steps {
             (*segment, *done) = (*segment + 1, 0);
         }
     }
-    &mut runs[..count]
+    // SAFETY: as above.
+    unsafe { runs[..count].assume_init_mut() }
 }
 
 /// Visits the rows in order.

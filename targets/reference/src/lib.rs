@@ -7,7 +7,7 @@ mod primitive;
 use std::collections::HashMap;
 
 use tenon_ir::{
-    Atom, Bindings, Context, DType, Error, Expr, Flow, Function, Graph, Halt, Loop, Node, Number, OnHost, OpKind,
+    Atom, Bindings, Context, DType, Device, Error, Expr, Flow, Function, Graph, Halt, Loop, Node, Number, OpKind,
     Program, Read, Result, Scalar, Segment, Tensor, Tiles, Type, bail, ensure,
 };
 
@@ -21,18 +21,33 @@ pub fn run_briefly(
     program: &Program,
     inputs: &[&Tensor],
     context: Context,
-    mut steps: u64,
+    steps: u64,
 ) -> std::result::Result<Vec<Tensor>, Halt> {
     let (flow, segments) = Flow::new(program)?;
-    let run = &mut |segment: usize, inputs: &[&Tensor], symbols: &Bindings| {
-        let inputs = inputs.iter().copied().cloned().collect();
-        Interpreter { symbols, loops: Vec::new(), is_wide: false, steps: &mut steps }.segment(
-            &program.graph,
-            &segments[segment],
-            inputs,
-        )
-    };
-    flow.run(&mut OnHost(run), inputs, program.bind(inputs)?, context)
+    flow.run(&mut Host { graph: &program.graph, segments, steps }, inputs, program.bind(inputs)?, context)
+}
+
+struct Host<'a> {
+    graph: &'a Graph,
+    segments: Vec<Segment>,
+    steps: u64,
+}
+
+impl Device for Host<'_> {
+    type Value = Tensor;
+
+    fn run(&mut self, segment: usize, inputs: &[&Tensor], symbols: &Bindings) -> Result<Vec<Tensor>> {
+        let mut interpreter = Interpreter { symbols, loops: Vec::new(), is_wide: false, steps: &mut self.steps };
+        interpreter.segment(self.graph, &self.segments[segment], inputs.iter().copied().cloned().collect())
+    }
+
+    fn read(&mut self, value: &Tensor) -> Result<Tensor> {
+        Ok(value.clone())
+    }
+
+    fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Tensor]) -> Result<Tensor> {
+        Tensor::joined(dtype, shape, values)
+    }
 }
 
 /// Runs a program with every float as an f64, which shows how much rounding it has. A cast to a narrower float still

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use run::{Context, Device, Halt, OnHost};
+pub use run::{Context, Device, Halt};
 
 use crate::{Action, Control, Graph, Guard, Op, Program, Result, Value};
 use place::{Placement, enter_of};
@@ -21,6 +21,30 @@ pub struct Segment {
     pub inputs: Vec<Value>,
     /// What is read elsewhere.
     pub outputs: Vec<Value>,
+}
+
+/// A loop whose body is one segment, which neither ends the loop nor changes a shape.
+#[derive(Debug)]
+pub struct Recurrence {
+    /// The segment's number.
+    pub segment: usize,
+    /// What each of its inputs is.
+    pub feeds: Vec<Feed>,
+    /// Which of its outputs are the last states.
+    pub states: Vec<usize>,
+    /// Which are stacked.
+    pub stacked: Vec<usize>,
+}
+
+/// An input of a [`Recurrence`].
+#[derive(Debug, Clone, Copy)]
+pub enum Feed {
+    /// The same for every trip.
+    Invariant,
+    /// The trip's number.
+    Trip,
+    /// After the first trip, this output of the one before.
+    Output(usize),
 }
 
 /// The control of a program. It numbers the values that pass between steps, starting with the inputs.
@@ -39,7 +63,7 @@ enum Step {
     Segment { number: usize, inputs: Vec<usize>, outputs: Vec<usize> },
     Simple(Site),
     Choice { site: Site, branches: [Vec<Step>; 2] },
-    Loop { enter: Box<Site>, prologue: Vec<Step>, body: Vec<Step>, leave: Site },
+    Loop { enter: Box<Site>, prologue: Vec<Step>, body: Vec<Step>, leave: Site, recurrence: Option<Box<Recurrence>> },
 }
 
 /// A control op.
@@ -113,9 +137,32 @@ impl Builder<'_> {
                 return Ok(Step::Choice { site, branches: [first, second] });
             }
             let enter = Box::new(self.site(enter_of(graph, ops[0])?));
-            Ok(Step::Loop { enter, prologue: first, body: second, leave: site })
+            let recurrence = self.recurrence(&enter, &second, &site).map(Box::new);
+            Ok(Step::Loop { enter, prologue: first, body: second, leave: site, recurrence })
         };
         scope.ops.chunk_by(|a, b| control(a).is_none() && control(b).is_none()).map(step).collect()
+    }
+
+    fn recurrence(&self, enter: &Site, body: &[Step], leave: &Site) -> Option<Recurrence> {
+        let [Step::Segment { number, inputs, outputs }] = body else { return None };
+        let place = |slot: &usize| outputs.iter().position(|it| it == slot);
+        let mut states: Vec<usize> =
+            leave.operands[2..][..leave.results.len()].iter().map(place).collect::<Option<_>>()?;
+        let (stacked, go_on) = (states.split_off(enter.results.len() - 1), &leave.operands[1]);
+        let types = states.iter().map(|&output| self.program.graph.ty(self.segments[*number].outputs[output]));
+        let is_steady = enter.control.defines.is_empty() && types.eq(&enter.control.types[1..]);
+        let feed = |slot: &usize| match enter.results.iter().position(|it| it == slot) {
+            None => Feed::Invariant,
+            Some(0) => Feed::Trip,
+            Some(state) => Feed::Output(states[state - 1]),
+        };
+        let feeds = inputs.iter().map(feed).collect();
+        (is_steady && place(go_on).is_none() && !enter.results.contains(go_on)).then_some(Recurrence {
+            segment: *number,
+            feeds,
+            states,
+            stacked,
+        })
     }
 
     fn segment(&mut self, segment: Segment) -> Step {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Flow, Site, Step};
+use super::{Flow, Recurrence, Site, Step};
 use crate::{Action, Bindings, DType, Error, Result, Shaped, Symbol, Tensor, Type, ensure};
 
 /// How many trips all the loops of one run may make, so that an endless one ends.
@@ -32,6 +32,13 @@ pub struct Context<'a> {
     pub should_stop: Option<&'a dyn Fn() -> bool>,
 }
 
+impl Context<'_> {
+    /// Asks the caller.
+    pub fn may_go_on(&self) -> Outcome<()> {
+        if self.should_stop.is_some_and(|should_stop| should_stop()) { Err(Halt::Interrupted) } else { Ok(()) }
+    }
+}
+
 type Outcome<T> = std::result::Result<T, Halt>;
 
 /// Where segments run, and where the values between them are.
@@ -42,32 +49,23 @@ pub trait Device {
     /// Runs the segment with this number. The inputs have exactly its types, under these bindings.
     fn run(&mut self, segment: usize, inputs: &[&Self::Value], bindings: &Bindings) -> Result<Vec<Self::Value>>;
 
+    /// Makes all the trips of a recurrence, of which there is at least one, from the inputs of the first. The results
+    /// are the last states and the stacks. With `None`, the trips are made one by one.
+    fn recur(
+        &mut self,
+        _: &Recurrence,
+        _trips: usize,
+        _: &[&Self::Value],
+        _: &Bindings,
+    ) -> Outcome<Option<Vec<Self::Value>>> {
+        Ok(None)
+    }
+
     /// Brings a value to the host.
     fn read(&mut self, value: &Self::Value) -> Result<Tensor>;
 
     /// Joins values of one type into a tensor of this shape.
     fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Self::Value]) -> Result<Self::Value>;
-}
-
-/// A device whose values are in the host's memory, and whose segments this function runs.
-pub struct OnHost<'a>(pub &'a mut HostSegments<'a>);
-
-type HostSegments<'a> = dyn FnMut(usize, &[&Tensor], &Bindings) -> Result<Vec<Tensor>> + 'a;
-
-impl Device for OnHost<'_> {
-    type Value = Tensor;
-
-    fn run(&mut self, segment: usize, inputs: &[&Tensor], bindings: &Bindings) -> Result<Vec<Tensor>> {
-        self.0(segment, inputs, bindings)
-    }
-
-    fn read(&mut self, value: &Tensor) -> Result<Tensor> {
-        Ok(value.clone())
-    }
-
-    fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Tensor]) -> Result<Tensor> {
-        Tensor::joined(dtype, shape, values)
-    }
 }
 
 impl Flow {
@@ -111,7 +109,9 @@ impl<D: Device> Machine<'_, D> {
             }
             Step::Simple(site) => self.simple(site),
             Step::Choice { site, branches } => self.choose(site, branches),
-            Step::Loop { enter, prologue, body, leave } => self.iterate(enter, prologue, body, leave),
+            Step::Loop { enter, prologue, body, leave, recurrence } => {
+                self.iterate(enter, [prologue, body], leave, recurrence.as_deref())
+            }
         })
     }
 
@@ -142,19 +142,38 @@ impl<D: Device> Machine<'_, D> {
         self.give(site, self.copies(&site.operands[start..][..site.results.len()]))
     }
 
-    fn iterate(&mut self, enter: &Site, prologue: &[Step], body: &[Step], leave: &Site) -> Outcome<()> {
+    fn iterate(
+        &mut self,
+        enter: &Site,
+        [prologue, body]: [&[Step]; 2],
+        leave: &Site,
+        recurrence: Option<&Recurrence>,
+    ) -> Outcome<()> {
         let limit = self.integer(enter.operands[0])?;
         let (mut goes_on, mut states) = (self.integer(enter.operands[1])? != 0, self.copies(&enter.operands[2..]));
         let (next, emitted) = leave.operands[2..][..leave.results.len()].split_at(states.len());
         let (mut stacks, mut trip, outside) = (vec![Vec::new(); emitted.len()], 0, self.bindings.count());
         if goes_on && limit > 0 {
             self.steps(prologue)?;
+            if let (Some(recurrence), [Step::Segment { inputs, .. }]) = (recurrence, body)
+                && limit as u64 <= MAX_TRIPS - self.trips
+                && self.integer(leave.operands[1])? != 0
+            {
+                self.give(
+                    enter,
+                    [Tensor::from_slice(&[], &[trip])?.into()].into_iter().chain(states.clone()).collect(),
+                )?;
+                let inputs = Vec::from_iter(inputs.iter().map(|&slot| filled(&self.slots, slot)));
+                if let Some(results) = self.device.recur(recurrence, limit as usize, &inputs, &self.bindings)? {
+                    self.trips += limit as u64;
+                    self.bindings.truncate(outside);
+                    return self.give(leave, results);
+                }
+            }
         }
         let invariant = self.bindings.count();
         while goes_on && trip < limit {
-            if self.context.should_stop.is_some_and(|should_stop| should_stop()) {
-                return Err(Halt::Interrupted);
-            }
+            self.context.may_go_on()?;
             self.trips += 1;
             ensure!(self.trips <= MAX_TRIPS, "{}", leave.says(format!("loops have made more than {MAX_TRIPS} trips")));
             self.bindings.truncate(invariant);
