@@ -96,17 +96,16 @@ rule widen_afterwards: exact in tiles
   let stored = tensor [..i] narrow
   => tensor [..i] i64(stored[..i])
 
-# Neighbouring windows share most of their elements, so one of these numbers of them is computed together.
-param windows_together = [4, 7]
+# Neighbouring windows share most of their elements, so up to this many are computed together.
+param windows_together = 8
 
 rule block_windows: real in tiles
-  v @ (tensor [..i] _)
+  v @ (tensor [..] _)
   if wide_strips == 1 and not is_scheduled(v) and is_reduction(v) and has_window(v)
   let [.., across, _] = moving_loops(v)
-  for size in windows_together
-  if is_static(extent(across)) and extent(across) >= size and extent(across) % size == 0
-  let axis = position(i, across)
-  => if extent(across) == size then microkernel(v, "wide", [1, axis]) else tile(v, [[axis, size]])
+  let n = extent(across)
+  let size = if is_static(n) and n > 0 then ceil_div(n, ceil_div(n, windows_together)) else windows_together
+  => microkernel(v, "wide_blocks", [size])
 
 rule call_wide: real in tiles
   v @ (tensor [..] _)

@@ -19,11 +19,23 @@ fn noise(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
 /// Runs `value` of the input `%x` and the weights `%w0`, `%w1` and so on, on every instruction set. With AVX-512, the
 /// optimised program must contain the `sign` of the path that is under test.
 fn check(options: &Options, value: &str, x: &Tensor, weights: &[Tensor], sign: &str, tolerance: f64) {
+    check_declared(options, value, (x, &x.ty().to_string()), weights, sign, tolerance);
+}
+
+/// The same, for an input with the type that it is declared to have.
+fn check_declared(
+    options: &Options,
+    value: &str,
+    (x, ty): (&Tensor, &str),
+    weights: &[Tensor],
+    sign: &str,
+    tolerance: f64,
+) {
     let named = Vec::from_iter(weights.iter().enumerate().map(|(n, it)| (format!("w{n}"), it.clone())));
     let declare =
         |(name, it): &(String, Tensor)| format!("%{name} = weight({}, {:?}, \"{name}\")\n", it.dtype(), it.shape());
     let declared: String = named.iter().map(declare).collect();
-    let text = format!("tenon 1\ninput \"x\" %x: {}\n{declared}%y = {value}\noutput \"y\" %y", x.ty());
+    let text = format!("tenon 1\ninput \"x\" %x: {ty}\n{declared}%y = {value}\noutput \"y\" %y");
     let source = || {
         let Source::Text(text, _) = Source::text(&text) else { unreachable!() };
         Source::Text(text, named.clone())
@@ -197,6 +209,25 @@ fn wide_strips_take_every_kind_of_read_and_tail() {
             let value =
                 format!("tensor [i < {rows}, j < {columns}] f32(%x[i, 3 * j + 2]) - f32(%x[i, 3 * ({columns} - 1)])");
             check(&options, &value, &noise(rng, dtype, &[rows, 3 * columns]), &[], "wide", 0.0);
+        }
+    });
+}
+
+#[test]
+fn windows_go_in_blocks_whatever_the_width() {
+    for_seeds(12, |rng| {
+        let (width, channels, size, step) = (rng.usize(2..30), rng.usize(8..50), rng.usize(2..8), rng.usize(1..3));
+        let (x, w) = (noise(rng, DType::F32, &[4, width, channels]), noise(rng, DType::F32, &[size, size, channels]));
+        for extent in [width.to_string(), "$n".into()] {
+            let nest = format!("tensor [i < 4, j < {extent}, c < {channels}]");
+            let (window, read) = (format!("[a < {size}, b < {size}]"), format!("%x[i + a - 1, {step} * j + b - 2, c]"));
+            let ty = format!("f32[4, {extent}, {channels}]");
+            for value in [
+                format!("{nest} sum {window} ({read} ?? 0) * %w0[a, b, c]"),
+                format!("{nest} max {window} ({read} ?? -0.5)"),
+            ] {
+                check_declared(&Options::default(), &value, (&x, &ty), std::slice::from_ref(&w), "wide_blocks", 1e-5);
+            }
         }
     });
 }

@@ -66,7 +66,8 @@ impl Call {
         if let ("wide" | "wide_reductions", &[vectors @ 1..=8, ref unrolled @ ..]) = (name, settings) {
             let unrolled = unrolled.iter().map(|&axis| axis as usize).collect::<Vec<_>>();
             ensure!(unrolled.is_sorted_by(|a, b| a < b), "the unrolled axes must be in order");
-            return Ok(Call::Wide(Settings { along_reductions: name != "wide", vectors: vectors as usize, unrolled }));
+            let (along_reductions, vectors) = (name != "wide", vectors as usize);
+            return Ok(Call::Wide(Settings { along_reductions, vectors, unrolled, block: None }));
         }
         ensure!(!op.loops.is_empty(), "this microkernel needs an axis");
         match (name, settings) {
@@ -74,6 +75,12 @@ impl Call {
             ("paired_matrix", &[depth @ (1..), least]) => {
                 Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?.paired(least)?)))
             }
+            ("wide_blocks", &[size @ 1..=16]) => Ok(Call::Wide(Settings {
+                along_reductions: false,
+                vectors: 1,
+                unrolled: Vec::new(),
+                block: Some(size),
+            })),
             ("strip", []) => Strip::new(op, operands).map(Call::Strip),
             ("transpose", &[axis]) if (0..op.loops.len() as i64 - 1).contains(&axis) => {
                 let along = [axis as usize, op.loops.len() - 1].map(|axis| op.loops[axis].clone());

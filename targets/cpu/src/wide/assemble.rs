@@ -2,16 +2,16 @@
 //!
 //! `rdi` points at the slots and `rsi` at the frame. `rcx` is the position of the lanes' loop, `rdx` its end, and `k1`
 //! the mask of its tail. `rax` holds the address from the slot that was used last, and `k3` the mask of the last load
-//! that had its own. `r8` to `r10` and `k2` are scratch.
+//! that had its own. `r11` points at the constant that was last a default. `r8` to `r10` and `k2` are scratch.
 
 use iced_x86::Code::{self, *};
-use iced_x86::Register::{self, ECX, K1, K2, K3, R8, R9, R10, RAX, RCX, RDI, RDX, RIP, RSI};
+use iced_x86::Register::{self, ECX, K1, K2, K3, R8, R9, R10, R11, RAX, RCX, RDI, RDX, RIP, RSI};
 use iced_x86::{Encoder, Instruction, MemoryOperand};
 use rustc_hash::FxHashMap;
 use tenon_ir::{Error, Result};
 
 use super::registers::{REGISTERS, Registers};
-use super::{Amount, LANES, MAX_TOTALS, Pace, Place, Repeat, Step, Vector, Wide};
+use super::{Amount, LANES, Pace, Place, Repeat, Step, Vector, Wide};
 
 const BYTES: usize = 4 * LANES;
 const MOVE: Code = EVEX_Vmovups_zmm_k1z_zmmm512;
@@ -45,6 +45,7 @@ struct Assembler {
     free_registers: usize,
     addressed: Option<usize>,
     tested: Option<Vector>,
+    pointed: Option<usize>,
     failure: Option<String>,
 }
 
@@ -53,9 +54,10 @@ impl Wide {
         let constants: Vec<u8> = self.constants.iter().flatten().flat_map(|lane| lane.to_le_bytes()).collect();
         let (entry, mut encoder) = (constants.len(), Encoder::new(64));
         encoder.set_buffer(constants);
-        let (jumps, frame, addressed, tested, failure) = Default::default();
-        let free_registers = REGISTERS - if has_totals(&self.steps) { MAX_TOTALS } else { 0 };
-        let mut this = Assembler { encoder, length: entry, jumps, frame, free_registers, addressed, tested, failure };
+        let (jumps, frame, addressed, tested, pointed, failure) = Default::default();
+        let free_registers = REGISTERS - self.totals;
+        let mut this =
+            Assembler { encoder, length: entry, jumps, frame, free_registers, addressed, tested, pointed, failure };
         this.emit(Lea_r64_m, &[RSI.into(), at(RDI, 8 * self.slots.len() + BYTES - 1)]);
         this.emit(And_rm64_imm32, &[RSI.into(), Operand::Number(-(BYTES as i32))]);
         this.block(&self.steps);
@@ -70,12 +72,6 @@ impl Wide {
         }
         Ok(Machine { bytes, entry, room: 8 * self.slots.len() + BYTES * (1 + this.frame.len()) })
     }
-}
-
-fn has_totals(steps: &[Step]) -> bool {
-    steps
-        .iter()
-        .any(|step| matches!(step, Step::Assign { .. }) || matches!(step, Step::Loop(it) if has_totals(&it.body)))
 }
 
 impl Assembler {
@@ -116,6 +112,12 @@ impl Assembler {
                     let offsets = offsets.map(|it| self.register(registers, now, it));
                     let result = self.define(registers, now, result);
                     self.load(code, result, place, only.is_some(), offsets, is_tail);
+                }
+                Step::LoadOr { result, place, ref bounds, constant, is_tail } => {
+                    let (result, memory) = (self.define(registers, now, result), self.address(place));
+                    self.emit(Lea_r64_m, &[R10.into(), Operand::Memory(memory)]);
+                    self.unless_within(bounds, constant);
+                    self.masked(MOVE, &[result, at(R10, 0)], tail_mask(is_tail), is_tail);
                 }
                 Step::Require { inside, slot: fault, is_tail } => {
                     let inside = self.register(registers, now, inside);
@@ -224,6 +226,24 @@ impl Assembler {
         self.masked(code, &[result, Operand::Memory(memory)], K2, false);
     }
 
+    /// Points `r10` at a constant, unless each slot is within its bound.
+    fn unless_within(&mut self, bounds: &[(usize, Amount)], constant: Vector) {
+        let Vector::Constant(number) = constant else { unreachable!("a number is a constant") };
+        if self.pointed.replace(number) != Some(number) {
+            self.emit(Lea_r64_m, &[R11.into(), at(RIP, BYTES * number)]);
+        }
+        for &(index, bound) in bounds {
+            if let Amount::Fixed(bound) = bound {
+                self.emit(Cmp_rm64_imm32, &[slot(index), Operand::Number(bound)]);
+            } else {
+                self.set(R8, bound);
+                self.emit(Cmp_rm64_r64, &[slot(index), R8.into()]);
+            }
+            // Without its sign, a negative index is too great.
+            self.emit(Cmovae_r64_rm64, &[R10.into(), R11.into()]);
+        }
+    }
+
     /// Sets `k2` to the bytes from the first lane's to the last's, if they are so far apart.
     fn mask_of_bytes(&mut self, step: i32, is_tail: bool) {
         if is_tail {
@@ -280,7 +300,7 @@ impl Assembler {
         }
         self.jump(Jle_rel32_64, 0);
         let head = self.length;
-        (self.addressed, self.tested) = (None, None);
+        (self.addressed, self.tested, self.pointed) = (None, None, None);
         if let Pace::Tail { .. } = pace {
             self.lanes_left();
             self.low_bits(K1);
@@ -302,7 +322,7 @@ impl Assembler {
         }
         self.jump(Jg_rel32_64, head);
         self.jumps.push((head, self.length));
-        (self.addressed, self.tested) = (None, None);
+        (self.addressed, self.tested, self.pointed) = (None, None, None);
     }
 
     /// Sets `r9` to how many positions of the lanes' loop are left. In its tail that is less than 256.
@@ -385,6 +405,7 @@ impl Assembler {
             [R(a), M(b)] => Instruction::with2(code, a, b),
             [R(a), N(b)] => Instruction::with2(code, a, b),
             [M(a), R(b)] => Instruction::with2(code, a, b),
+            [M(a), N(b)] => Instruction::with2(code, a, b),
             [R(a), R(b), R(c)] => Instruction::with3(code, a, b, c),
             [R(a), R(b), M(c)] => Instruction::with3(code, a, b, c),
             [R(a), R(b), N(c)] => Instruction::with3(code, a, b, c),

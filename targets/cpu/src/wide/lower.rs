@@ -1,17 +1,15 @@
 //! From a structured op to the steps of a strip. Each value is computed in the outermost loop where it can be.
 
-use iced_x86::Code::*;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use tenon_ir::{
-    Access, Atom, DType, Expr, Function, Loop, Node, Reduce, Result, Scalar, Structured, Type, bail, dense_strides,
-    ensure,
+    Access, Atom, DType, Expr, Function, Loop, Node, Result, Scalar, Structured, Type, bail, dense_strides, ensure,
 };
 
 use super::gather::is_scattered;
-use super::{Amount, LANES, MAX_TOTALS, Pace, Repeat, Settings, Slot, Step, Vector, Wide};
+use super::{Amount, LANES, Pace, Repeat, Settings, Slot, Step, Vector, Wide};
 
-/// A reduction with no more terms than this becomes straight code. So do the unrolled axes, with this many positions.
+/// The most positions of a nest that becomes straight code.
 const MAX_UNROLLED: i64 = 49;
 
 /// The most vectors that a strip may compute, which bounds its code and its frame.
@@ -31,9 +29,9 @@ pub struct Lowering {
     /// Every loop that has been opened so far.
     pub loops: Vec<Loop>,
     pub scopes: Vec<Scope>,
-    vectors: usize,
+    pub vectors: usize,
     computed: usize,
-    totals: usize,
+    pub totals: usize,
 }
 
 /// The code of a loop that is open, or of the whole strip.
@@ -42,8 +40,17 @@ pub struct Scope {
     pub along: Option<(Loop, Pace)>,
     pub counters: Vec<(usize, usize, Amount)>,
     pub slots: FxHashMap<Slot, usize>,
-    known: FxHashMap<Scalar, Vectors>,
+    pub known: FxHashMap<Scalar, Vectors>,
     steps: Vec<Step>,
+}
+
+/// A position for each of some loops.
+pub type Point = Vec<(Loop, Expr)>;
+
+/// Some of an op's elements: a nest of loops, and the points that each trip of it computes.
+struct Part {
+    loops: Vec<Loop>,
+    points: Vec<Point>,
 }
 
 type Body<'a> = &'a mut dyn FnMut(&mut Lowering) -> Result<()>;
@@ -62,9 +69,12 @@ impl Wide {
         let Some(points) = unrolled.as_deref().and_then(all_positions) else {
             bail!("the unrolled axes must have at most {MAX_UNROLLED} positions")
         };
+        let parts = match settings.block {
+            Some(size) => in_blocks(loops, size)?,
+            None => vec![Part { loops, points }],
+        };
         let offset = Access::offset(&Vec::from_iter(op.loops.iter().map(Loop::position)), strides);
-        let element = |point: &Vec<_>| Ok((op.body.substitute(point)?, offset.substitute_loops(point)));
-        let elements = points.iter().map(element).collect::<Result<Vec<_>>>()?;
+        let element = |point: &Point| Ok((op.body.substitute(point)?, offset.substitute_loops(point)));
 
         let mut this = Lowering {
             wide: Wide { outer, ..Wide::default() },
@@ -77,13 +87,30 @@ impl Wide {
             computed: 0,
             totals: 0,
         };
-        this.nest(&loops, &mut |this| {
-            this.in_lanes(&lanes, &mut |this| {
-                elements.iter().try_for_each(|(body, offset)| this.value(body).and_then(|it| this.store(offset, &it)))
-            })
-        })?;
+        for Part { loops, points } in parts {
+            let elements = points.iter().map(element).collect::<Result<Vec<_>>>()?;
+            this.nest(&loops, &mut |this| this.in_lanes(&lanes, &mut |this| this.elements(&elements)))?;
+        }
         Ok(Wide { steps: this.scopes.remove(0).steps, ..this.wide })
     }
+}
+
+/// The last loop in blocks of some size, and then what is left of it.
+fn in_blocks(mut loops: Vec<Loop>, size: i64) -> Result<Vec<Part>> {
+    let Some(across) = loops.pop() else { bail!("there is no loop to take in blocks") };
+    let part = |start: Expr, trips: Expr, size: i64| {
+        let block = Loop { id: across.id, extent: trips };
+        let first = start + block.position() * Expr::from(size);
+        let points = (0..size).map(|n| vec![(across.clone(), &first + Expr::from(n))]).collect();
+        (size > 0 && block.extent != Expr::ZERO).then(|| Part { loops: [&loops[..], &[block]].concat(), points })
+    };
+    let (blocks, left) = (across.extent.floor_div(&size.into()), across.extent.modulo(&size.into()));
+    let done = &blocks * Expr::from(size);
+    let rest = match left.as_constant() {
+        Some(size) => part(done, Expr::ONE, size),
+        None => part(done, left, 1),
+    };
+    Ok(part(Expr::ZERO, blocks, size).into_iter().chain(rest).collect())
 }
 
 /// Whether all that depends on an axis moves by equal steps along it, whatever the inner loops are at.
@@ -126,7 +153,7 @@ fn bounds(extent: &Expr) -> Vec<&Expr> {
 }
 
 /// Every position of a nest, if there are few.
-fn all_positions(loops: &[Loop]) -> Option<Vec<Vec<(Loop, Expr)>>> {
+pub fn all_positions(loops: &[Loop]) -> Option<Vec<Point>> {
     loops.iter().try_fold(vec![Vec::new()], |points, it| {
         let count = it.extent.as_constant().filter(|count| (1..=MAX_UNROLLED / points.len() as i64).contains(count))?;
         let longer =
@@ -136,6 +163,12 @@ fn all_positions(loops: &[Loop]) -> Option<Vec<Vec<(Loop, Expr)>>> {
 }
 
 impl Lowering {
+    /// Computes some elements, and stores each at its offset.
+    fn elements(&mut self, elements: &[(Scalar, Expr)]) -> Result<()> {
+        self.reduce_together(elements.iter().map(|(body, _)| body))?;
+        elements.iter().try_for_each(|(body, offset)| self.value(body).and_then(|it| self.store(offset, &it)))
+    }
+
     pub fn value(&mut self, scalar: &Scalar) -> Result<Vectors> {
         if let Some(known) = self.scopes.iter().rev().find_map(|scope| scope.known.get(scalar)) {
             return Ok(known.clone());
@@ -205,14 +238,14 @@ impl Lowering {
         self.lanes().is_some_and(|(.., is_tail)| is_tail)
     }
 
-    fn nest(&mut self, loops: &[Loop], body: Body) -> Result<()> {
+    pub fn nest(&mut self, loops: &[Loop], body: Body) -> Result<()> {
         let Some((first, inner)) = loops.split_first() else { return body(self) };
         let left = self.new_slot(Slot::Counter);
         self.repeat(first, Pace::Single(left), &mut |this| this.nest(inner, body))
     }
 
     /// With a constant extent, the whole vectors that are left over make one shorter trip.
-    fn in_lanes(&mut self, along: &Loop, body: Body) -> Result<()> {
+    pub fn in_lanes(&mut self, along: &Loop, body: Body) -> Result<()> {
         let most = (along.extent.range().high / LANES as i128).clamp(0, self.vectors as i128) as usize;
         let extent = along.extent.as_constant().map(|extent| extent.max(0) as usize);
         let mut is_first = true;
@@ -235,96 +268,10 @@ impl Lowering {
         self.push(Step::Loop(Box::new(Repeat { counts, pace, counters, body: steps })));
         Ok(())
     }
-
-    fn reduction(&mut self, scalar: &Scalar, reduce: &Reduce) -> Result<Vectors> {
-        let Reduce { combiner, loops, body } = reduce;
-        let dtype = if body.dtype().is_float() { DType::F32 } else { body.dtype() };
-        let identity = self.number(combiner.identity(dtype).expect("a combiner has an identity"))?;
-        let (last, others) = loops.split_last().expect("a reduction has a loop");
-        let is_free = self.lanes().is_none() && !has_reduction(body) && last.extent.range().high >= 8;
-        let may_be_empty = loops.iter().any(|it| it.extent.range().low < 1);
-        ensure!(
-            !may_be_empty || body.reads().iter().all(|it| it.plain_indices().is_some()),
-            "a lookup may not be made"
-        );
-        let totals = if is_free {
-            let count = (last.extent.range().high / LANES as i128).min(self.vectors as i128).max(1) as usize;
-            let totals = self.looped(count, identity, &mut |this, totals| {
-                this.nest(others, &mut |this| this.in_lanes(last, &mut |this| this.accumulate(reduce, totals, true)))
-            })?;
-            smallvec![self.across_lanes(*combiner, dtype, &totals)?]
-        } else if let Some(points) =
-            all_positions(loops).filter(|it| it.len() as u32 * body.size() < 400 && !has_reduction(body))
-        {
-            let add = |totals: Vectors, point: &Vec<_>| self.combined(*combiner, &totals, &body.substitute(point)?);
-            points.iter().try_fold(smallvec![identity], add)?
-        } else {
-            let count = self.lanes().filter(|(along, ..)| scalar.uses(along)).map_or(1, |(_, count, _)| count);
-            self.looped(count, identity, &mut |this, totals| {
-                this.nest(loops, &mut |this| this.accumulate(reduce, totals, false))
-            })?
-        };
-        totals.into_iter().map(|total| self.cast(total, dtype, body.dtype())).collect()
-    }
-
-    /// What some loops leave in so many totals.
-    fn looped(
-        &mut self,
-        count: usize,
-        identity: Vector,
-        loops: &mut dyn FnMut(&mut Self, &[Vector]) -> Result<()>,
-    ) -> Result<Vectors> {
-        let totals: Vectors = (self.totals..self.totals + count).map(Vector::Total).collect();
-        self.totals += count;
-        ensure!(self.totals <= MAX_TOTALS, "the reductions are nested too deeply for a wide strip");
-        totals.iter().for_each(|&total| self.push(Step::Assign { total, value: identity, is_tail: false }));
-        loops(self, &totals)?;
-        self.totals -= count;
-        Ok(totals.into_iter().map(|total| self.compute(EVEX_Vmovups_zmm_k1z_zmmm512, &[total])).collect())
-    }
-
-    fn accumulate(&mut self, reduce: &Reduce, totals: &[Vector], along_lanes: bool) -> Result<()> {
-        let (count, is_tail) = self.lanes().filter(|_| along_lanes).map_or((totals.len(), false), |it| (it.1, it.2));
-        for (&total, value) in totals.iter().zip(self.combined(reduce.combiner, &totals[..count], &reduce.body)?) {
-            self.push(Step::Assign { total, value, is_tail });
-        }
-        Ok(())
-    }
-
-    /// Some totals with one more term each.
-    fn combined(&mut self, combiner: Function, totals: &[Vector], term: &Scalar) -> Result<Vectors> {
-        let dtype = if term.dtype().is_float() { DType::F32 } else { term.dtype() };
-        let factors = match term.node() {
-            Node::Apply(Function::Mul, factors) if combiner == Function::Add && term.dtype() == DType::F32 => factors,
-            _ => std::slice::from_ref(term),
-        };
-        let values = factors.iter().map(|factor| self.value(factor)).collect::<Result<Vec<_>>>()?;
-        let at = |vectors: &[Vector], n: usize| vectors[n % vectors.len()];
-        let one = |n| match &values[..] {
-            [a, b] => Ok(self.multiply_add(at(a, n), at(b, n), at(totals, n))),
-            _ => self.apply(combiner, dtype, at(&values[0], n), at(totals, n)),
-        };
-        (0..values.iter().map(Vectors::len).fold(totals.len(), usize::max)).map(one).collect()
-    }
-
-    /// Gives every lane the combination of all the lanes of some vectors.
-    fn across_lanes(&mut self, combiner: Function, dtype: DType, totals: &[Vector]) -> Result<Vector> {
-        let mut total = totals[1..].iter().try_fold(totals[0], |a, &b| self.apply(combiner, dtype, a, b))?;
-        for distance in [8, 4, 2, 1] {
-            let partners = self.constant(std::array::from_fn(|lane| lane as u32 ^ distance));
-            let swapped = self.compute(EVEX_Vpermd_zmm_k1z_zmm_zmmm512b32, &[partners, total]);
-            total = self.apply(combiner, dtype, total, swapped)?;
-        }
-        Ok(total)
-    }
 }
 
 /// The f32 whose bits a cast to this type takes. A lane holds both alike.
 fn bits_of(scalar: &Scalar, to: DType) -> Option<&Scalar> {
     let Node::Apply(Function::ToBits, arguments) = scalar.node() else { return None };
     Some(&arguments[0]).filter(|it| it.dtype() == DType::F32 && matches!(to, DType::I32 | DType::U32))
-}
-
-fn has_reduction(scalar: &Scalar) -> bool {
-    matches!(scalar.node(), Node::Reduce(_)) || scalar.children().any(has_reduction)
 }

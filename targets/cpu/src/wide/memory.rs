@@ -1,7 +1,7 @@
 //! Indices, reads and the stores of a strip.
 
 use iced_x86::Code::*;
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 use tenon_ir::{
     Access, Atom, DType, Error, Expr, Function, Loop, Number, Read, Result, Scalar, bail, dense_strides, ensure,
 };
@@ -63,8 +63,12 @@ impl Lowering {
             return self.gather(read, &lanes);
         }
         let Some((indices, offset)) = read.plain_indices().zip(offset) else { return self.lookup(read) };
+        let unsure = Vec::from_iter(indices.iter().zip(ty.shape.iter()).filter(|(index, it)| !index.is_within(it)));
+        if let Some(loaded) = self.all_or_nothing(read, &offset, &unsure)? {
+            return Ok(loaded);
+        }
         let mut inside = Scalar::from(Number::from(true));
-        for (index, extent) in indices.iter().zip(ty.shape.iter()).filter(|(index, extent)| !index.is_within(extent)) {
+        for (index, extent) in unsure {
             ensure!(read.default.is_some(), "a read may be out of range");
             let [zero, index, extent] = [&Expr::ZERO, index, extent].map(|it| Scalar::from(it.clone()));
             let sides = [
@@ -81,6 +85,25 @@ impl Lowering {
             |n: usize| self.element(ty.dtype, places[n % places.len()], inside.as_ref().map(|it| it[n % it.len()]));
         let loaded = (0..count).map(load).collect::<Result<_>>()?;
         self.or_default(loaded, inside, read)
+    }
+
+    /// A padded read of whole vectors, each of which is in range in all its lanes or in none, needs no mask.
+    fn all_or_nothing(&mut self, read: &Read, offset: &Expr, unsure: &[(&Expr, &Expr)]) -> Result<Option<Vectors>> {
+        let (Some((lanes, _, is_tail)), Some(default)) =
+            (self.lanes(), read.default.as_ref().and_then(Scalar::as_number))
+        else {
+            return Ok(None);
+        };
+        let is_dense = default.dtype().bits() == 32 && offset.stride(&lanes) == Some(Expr::ONE);
+        if !is_dense || unsure.is_empty() || unsure.iter().any(|(index, _)| index.uses(&lanes)) {
+            return Ok(None);
+        }
+        let bound = |(index, extent): &(&Expr, &Expr)| Ok((self.slot(None, index)?, self.amount(extent)?));
+        let bounds = unsure.iter().map(bound).collect::<Result<SmallVec<_>>>()?;
+        let (constant, places) = (self.number(default)?, self.places(read.tensor as usize, offset)?);
+        let load =
+            |place| self.computing(|result| Step::LoadOr { result, place, bounds: bounds.clone(), constant, is_tail });
+        Ok(Some(places.into_iter().map(load).collect()))
     }
 
     /// Puts a read's default in the lanes that were not loaded, which hold zero.

@@ -11,6 +11,7 @@ mod formula;
 mod gather;
 mod lower;
 mod memory;
+mod reduce;
 mod registers;
 
 use iced_x86::Code;
@@ -34,6 +35,8 @@ pub struct Settings {
     pub vectors: usize,
     /// Axes whose positions are all computed together, so that they share what they can.
     pub unrolled: Vec<usize>,
+    /// The same for so many neighbours at a time, along the loop outside the lanes'.
+    pub block: Option<i64>,
 }
 
 /// The inner loops of an op. Its code takes the address of its slots, after which there must be room for its frame.
@@ -47,6 +50,8 @@ pub struct Wide {
     /// Indices that it computes in 32 bits.
     pub narrow: Vec<Expr>,
     constants: Vec<[u32; LANES]>,
+    /// How many registers are set aside for totals.
+    totals: usize,
     steps: Vec<Step>,
 }
 
@@ -119,6 +124,14 @@ enum Step {
         offsets: Option<Vector>,
         is_tail: bool,
     },
+    /// Loads words from `place` if each of some slots is from zero to below its bound, and else takes a constant.
+    LoadOr {
+        result: Vector,
+        place: Place,
+        bounds: SmallVec<[(usize, Amount); 2]>,
+        constant: Vector,
+        is_tail: bool,
+    },
     /// Sets a slot to something other than zero if `inside` is zero in any lane.
     Require {
         inside: Vector,
@@ -172,7 +185,7 @@ impl Step {
         match self {
             Step::Compute { inputs, .. } => inputs.iter().copied().for_each(visit),
             Step::Blend { inputs, .. } => inputs.iter().copied().for_each(visit),
-            Step::Position { .. } => {}
+            Step::Position { .. } | Step::LoadOr { .. } => {}
             Step::Load { only, offsets, .. } => only.iter().chain(offsets).copied().for_each(visit),
             Step::Require { inside, .. } => visit(*inside),
             Step::Within { value, .. } | Step::Store { value, .. } | Step::Assign { value, .. } => visit(*value),
