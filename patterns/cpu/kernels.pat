@@ -107,6 +107,12 @@ rule block_windows: real in tiles
   let size = if is_static(n) and n > 0 then ceil_div(n, ceil_div(n, windows_together)) else windows_together
   => microkernel(v, "wide_blocks", [size])
 
+# The few narrow elements of a row fill one lane, as in the packed factors of a product.
+rule join_short_rows: real in tiles
+  v @ (tensor [.., _, last] _)
+  if wide_strips == 1 and not is_scheduled(v) and width(dtype(v)) < 4 and extent(last) * width(dtype(v)) is 4
+  => microkernel(v, "wide", [2, rank(v) - 1])
+
 rule call_wide: real in tiles
   v @ (tensor [..] _)
   if wide_strips == 1 and not is_scheduled(v) and not is_transposition(v)

@@ -31,8 +31,19 @@ fn tiling(root, members) = {
   let shared = without(all_axes(root), [axis for x in kept for axis in uncut_axes(x, root)]);
   let products = [x for x in kept if is_product(x)];
   let span = max([1, ..[row_span(x, root, shared) for x in kept]]);
-  if products is [] then tile_sizes_for(root, shared, max(1, tile_elements // span))
+  if products is [] then crossed_tiling(members) ?? tile_sizes_for(root, shared, max(1, tile_elements // span))
   else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
+}
+
+# A tile of a transposition needs a vector's worth of rows, so long ones are cut.
+fn crossed_tiling(members) = match members {
+  [v @ (tensor [..i, last] whole)] if known(extent(last) > tile_elements // lanes) and is_map(v)
+    let [read] = reads(whole)
+    if uses(read, last)
+    let axis = first(axis for [axis, j] in enumerate(i) if is_consecutive(read, j) and known(extent(j) >= lanes))
+    if axis != none
+    => [..[[a, if a == axis then 2 * lanes else 1] for a in range(len(i))], [len(i), tile_elements // (2 * lanes)]],
+  _ => none,
 }
 
 fn uncut_axes(x, root) = [..missing_axes(x, root), ..pick(axes_in(x, root), choice_axes(x))]

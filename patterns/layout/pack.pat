@@ -1,7 +1,7 @@
 # Lays out the factors of a product as the matrix microkernel reads them. The copies are ordinary ops: those of
 # weights move to load time because hoist-constants finds them constant.
 
-# A shorter axis of f32, such as that of colours, takes longer to move than that saves.
+# A shorter axis of floats, such as that of colours, takes longer to move than that saves.
 param min_moved = 1
 
 # The summed axis of the left factor goes innermost, as at the entry of a convolutional network.
@@ -13,7 +13,7 @@ rule summed_axis_last: exact
   for k in inner_loops(v)
   let axis = position(i, k)
   if axis != none and axis < rank(x) - 1 and not uses(drop(i, axis + 1), k)
-  if not (dtype(x) == f32 and known(extent(k) < min_moved))
+  if not (is_float(dtype(x)) and known(extent(k) < min_moved))
   => with_part(v, left, read_with_axis_last(x, i, axis))
 
 # The element of x at i, read from a copy that has one axis moved innermost.
@@ -42,17 +42,44 @@ rule order_single_filter: real
   let others = without(k, [j])
   => with_part(v, total, sum [..others, j] term)
 
-# With `--precision bf16`, a product with weights rounds both its factors.
+# The fewest rows that must use a computed right factor, such as the keys in attention, for rounding it to pay.
+param min_rounded_rows = 192
+
+fn is_worth_rounding(v, column) = bf16_products == 1 and region() == "program" and match product(v) {
+  [left, right] => dtype(left) == f32 and can_pack(v, right, column) and is_consecutive(left, inner_loops(v)[-1])
+    and (is_constant(source(right)) or is_consecutive(right, column)
+      and known(prod([extent(i) for i in loops(v) if not uses(right, i)]) >= min_rounded_rows)),
+  _ => false,
+}
+
+# With `--precision bf16`, a product rounds both its factors.
 rule round_factors: approximate
   v @ (tensor [.., column] _)
-  if bf16_products == 1 and region() == "program"
-  let [left, right] = product(v)
-  if dtype(left) == f32 and is_constant(source(right)) and can_pack(v, right, column)
-  let [total @ (sum [..k] _)] = reductions(body(v))
-  if is_consecutive(left, k[-1]) and known(extent(k[-1]) >= 8 and extent(k[-1]) % 2 == 0)
+  if is_worth_rounding(v, column)
+  let [[left, right], [total @ (sum [..k] _)]] = [product(v), reductions(body(v))]
+  if known(extent(k[-1]) >= 8 and extent(k[-1]) % 2 == 0)
   => with_part(v, total, sum [..k] rounded(left) * rounded(right))
 
+# Rounded terms go in pairs, so an odd number of them gets one more, whose right factor is zero.
+rule add_zero_term: real
+  v @ (tensor [.., column] _)
+  if is_worth_rounding(v, column)
+  let [[x[..i], w[..j]], [total @ (sum [..others, k] _)]] = [product(v), reductions(body(v))]
+  let axis = position(j, k)
+  if known(extent(k) >= 7 and extent(k) % 2 == 1) and axis != none and axis_along(x[..i], k) == rank(x) - 1
+  if known(shape(w)[axis] == extent(k)) and not uses(without(j, [k]), k)
+  let [left, right] = [one_longer(x, rank(x) - 1), one_longer(w, axis)]
+  => with_part(v, total, sum [..others, more < extent(k) + 1]
+    left[..[substitute(n, [k], [more]) for n in i]] * right[..splice(j, axis, [more])])
+
+fn one_longer(x, axis) = tensor [..j < splice(shape(x), axis, [shape(x)[axis] + 1])] x[..j] ?? 0
+
 fn rounded(read) = match read { x[..i] => { let narrow = tensor [..j < shape(x)] bf16(x[..j]); f32(narrow[..i]) } }
+
+fn unrounded(read) = match read {
+  (tensor [..j] cast(x[..j], bf16))[..i] if dtype(x) == f32 and shape(x) == shape(source(read)) => x[..i],
+  _ => read,
+}
 
 # The loops that the right factor depends on, but for the column.
 fn outer_loops(v, right) = [i for i in [..take(loops(v), -1), ..inner_loops(v)] if uses(right, i)]
@@ -100,8 +127,8 @@ rule pack_groups: exact
   let panels = tensor [
     panel < ceil_div(extent(column), width), ..j < [extent(j) for j in outer], q < groups, lane < width, n < group
   ] {
-    let element = substitute(right, [..outer, k, column], [..j, q * group + n, panel * width + lane]) ?? 0;
-    if q * group + n < extent(k) then element else 0
+    let element = substitute(unrounded(right), [..outer, k, column], [..j, q * group + n, panel * width + lane]) ?? 0;
+    cast(if q * group + n < extent(k) then element else 0, dtype(right))
   }
   => with_part(v, total, sum [..others, q < groups, n < group]
     cast(padded[..[substitute(j, [k], [q * group + n]) for j in i]], dtype(term))

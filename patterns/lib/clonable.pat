@@ -25,6 +25,6 @@ fn is_prologue(v) = size(body(v)) <= max_prologue and not is_costly(v) and not i
 param max_cloned_columns = 512
 
 fn is_short_transposition(v) = rank(v) > 2 and not known(shape(v)[-1] > max_cloned_columns) and match reads(body(v)) {
-  [read] => is_consecutive(read, loops(v)[-2]) and uses(read, loops(v)[-1]) and not is_constant(v),
+  [read] => is_consecutive(read, loops(v)[-2]) and loops(v)[-1] in indices(read) and not is_constant(v),
   _ => false,
 }

@@ -51,7 +51,3 @@ rule merge_reshapes: exact
 
 rule drop_reshape: exact
   reshape(x, shape) if shape(x) == shape => x
-
-# Ops have no effects, so two that do the same to the same operands are one.
-rule merge_duplicates: exact
-  v let older = twin(v) if older != none => older

@@ -214,6 +214,39 @@ fn wide_strips_take_every_kind_of_read_and_tail() {
 }
 
 #[test]
+fn narrow_elements_that_fill_a_lane_are_stored_together() {
+    for_seeds(4, |rng| {
+        let columns = rng.usize(8..70);
+        for dtype in [DType::U8, DType::I8, DType::Bool, DType::I16, DType::BF16] {
+            let group = 4 / dtype.size();
+            let value = format!("tensor [q < 3, j < {columns}, n < {group}] %x[{group} * q + n, j] ?? %x[0, j]");
+            let x = noise(rng, dtype, &[3 * group - 1, columns]);
+            check(&Options::default(), &value, &x, &[], r#""wide", [2, 2]"#, 0.0);
+        }
+    });
+}
+
+#[test]
+fn long_attention_and_odd_windows_are_rounded_to_bf16() {
+    let (folder, rng) = (Folder::new(), &mut Rng::with_seed(0));
+    let pipeline = "extends = \"cpu\"\nparams.target.bf16_products = 1\nparams.pack.min_rounded_rows = 20";
+    let options = Options { precision: Precision::Bf16, ..folder.with_pipeline(pipeline) };
+    let attention = "matmul(onnx.Softmax(matmul(%x, onnx.Transpose(%x; perm = [0, 1, 3, 2]))), %x)";
+    for rows in [70, 71] {
+        let x = noise(rng, DType::F32, &[1, 2, rows, 16]);
+        check(&options, attention, &x, &[], &format!("bf16[1, 2, {}, 16, 2]", rows.div_ceil(2)), 2e-2);
+    }
+    let (x, w) = (noise(rng, DType::F32, &[1, 3, 12, 13]), noise(rng, DType::F32, &[20, 3, 7, 7]));
+    check(&options, "onnx.Conv(%x, %w0; pads = [3, 3, 3, 3], strides = [2, 2])", &x, &[w], "bf16[1, 3, 18, 20]", 2e-2);
+}
+
+#[test]
+fn a_long_transposition_keeps_enough_rows_for_its_microkernel() {
+    let x = noise(&mut Rng::with_seed(0), DType::F32, &[2, 1100, 37]);
+    check(&Options::default(), "tensor [b < 2, i < 37, j < 1100] %x[b, j, i]", &x, &[], r#""transpose""#, 0.0);
+}
+
+#[test]
 fn windows_go_in_blocks_whatever_the_width() {
     for_seeds(12, |rng| {
         let (width, channels, size, step) = (rng.usize(2..30), rng.usize(8..50), rng.usize(2..8), rng.usize(1..3));

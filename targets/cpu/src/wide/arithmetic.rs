@@ -165,6 +165,20 @@ impl Lowering {
         })
     }
 
+    /// Lanes that hold the stored forms of as many integers or bf16 as fill them, the first in the low bits.
+    pub fn joined(&mut self, values: &[Vector], dtype: DType) -> Vector {
+        let bits = dtype.bits() as u8;
+        let at_top = |this: &mut Self, value| match 32 - bits {
+            spare if spare == 0 || dtype == DType::BF16 => value,
+            spare => this.shifted(SHIFT_LEFT, value, spare),
+        };
+        let first = at_top(self, values[0]);
+        values[1..].iter().fold(first, |word, &value| {
+            let parts = [self.shifted(EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8, word, bits), at_top(self, value)];
+            self.compute(EVEX_Vpord_zmm_k1z_zmm_zmmm512b32, &parts)
+        })
+    }
+
     pub fn float_function(&mut self, function: Function, a: Vector, b: Vector) -> Result<Vector> {
         let rounding =
             |this: &mut Self, mode: u8| this.shifted(EVEX_Vrndscaleps_zmm_k1z_zmmm512b32_imm8_sae, a, 8 | mode);

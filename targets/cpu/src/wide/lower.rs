@@ -23,6 +23,8 @@ pub struct Lowering {
     /// The operands, the result, and the operand of each lookup.
     pub types: Vec<Type>,
     pub result: usize,
+    /// How many neighbouring elements of the result share a lane.
+    joined: usize,
     /// Whether the value at hand is one that the op might not evaluate.
     pub is_optional: bool,
 
@@ -76,10 +78,16 @@ impl Wide {
         let offset = Access::offset(&Vec::from_iter(op.loops.iter().map(Loop::position)), strides);
         let element = |point: &Point| Ok((op.body.substitute(point)?, offset.substitute_loops(point)));
 
+        let last = op.loops.last().filter(|_| settings.unrolled.contains(&(op.loops.len() - 1)));
+        let in_word = (4 / op.body.dtype().size()).max(1);
+        let is_joined = last.is_some_and(|it| it.extent == in_word.into()) && strides.last() == Some(&Expr::ONE);
+        let joined = if is_joined { in_word } else { 1 };
+
         let mut this = Lowering {
             wide: Wide { outer, ..Wide::default() },
             types: operands.iter().cloned().chain([op.ty()]).collect(),
             result: operands.len(),
+            joined,
             is_optional: false,
             loops: Vec::new(),
             scopes: vec![Scope::default()],
@@ -166,7 +174,10 @@ impl Lowering {
     /// Computes some elements, and stores each at its offset.
     fn elements(&mut self, elements: &[(Scalar, Expr)]) -> Result<()> {
         self.reduce_together(elements.iter().map(|(body, _)| body))?;
-        elements.iter().try_for_each(|(body, offset)| self.value(body).and_then(|it| self.store(offset, &it)))
+        elements.chunks(self.joined).try_for_each(|together| {
+            let values = together.iter().map(|(body, _)| self.value(body)).collect::<Result<Vec<_>>>()?;
+            self.store(&together[0].1, &values)
+        })
     }
 
     pub fn value(&mut self, scalar: &Scalar) -> Result<Vectors> {

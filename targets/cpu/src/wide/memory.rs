@@ -140,19 +140,21 @@ impl Lowering {
         places.into_iter().map(|place| self.element(ty.dtype, place, None)).collect()
     }
 
-    pub fn store(&mut self, offset: &Expr, values: &[Vector]) -> Result<()> {
+    /// Stores an element in each lane, or as many neighbours as fill it.
+    pub fn store(&mut self, offset: &Expr, elements: &[Vectors]) -> Result<()> {
         let (result, (along, _, is_tail)) = (self.result, self.lanes().expect("stores are in lanes"));
-        let dtype = self.types[result].dtype;
-        ensure!(along.extent == Expr::ONE || self.along_lanes(offset)?.1 == 1, "the results are not consecutive");
-        for (place, &(mut value)) in self.places(result, offset)?.into_iter().zip(values.iter().cycle()) {
-            if dtype == DType::BF16 {
-                value = self.shifted(EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8, value, 16);
-            }
-            let code = match dtype.bits() {
-                _ if dtype == DType::F16 => EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae,
-                8 => EVEX_Vpmovdb_xmmm128_k1z_zmm,
-                16 => EVEX_Vpmovdw_ymmm256_k1z_zmm,
-                32 => EVEX_Vmovups_zmmm512_k1z_zmm,
+        let (dtype, step) = (self.types[result].dtype, elements.len() as i32);
+        ensure!(along.extent == Expr::ONE || self.along_lanes(offset)?.1 == step, "the results are not consecutive");
+        for (n, place) in self.places(result, offset)?.into_iter().enumerate() {
+            let values = Vectors::from_iter(elements.iter().map(|it| it[n % it.len()]));
+            let (code, value) = match (&values[..], dtype.bits()) {
+                (&[value], _) if dtype == DType::F16 => (EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae, value),
+                (&[value], 8) => (EVEX_Vpmovdb_xmmm128_k1z_zmm, value),
+                (&[value], 16) if dtype == DType::BF16 => {
+                    (EVEX_Vpmovdw_ymmm256_k1z_zmm, self.shifted(EVEX_Vpsrld_zmm_k1z_zmmm512b32_imm8, value, 16))
+                }
+                (&[value], 16) => (EVEX_Vpmovdw_ymmm256_k1z_zmm, value),
+                (_, 8 | 16 | 32) if dtype != DType::F16 => (EVEX_Vmovups_zmmm512_k1z_zmm, self.joined(&values, dtype)),
                 _ => bail!("a wide strip cannot store {dtype}"),
             };
             self.push(Step::Store { code, place, value, is_tail });
