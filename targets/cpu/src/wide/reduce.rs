@@ -7,8 +7,8 @@ use tenon_ir::{DType, Function, Node, Reduce, Result, Scalar, ensure};
 use super::lower::{Lowering, Point, Vectors, all_positions};
 use super::{LANES, MAX_TOTALS, Step, Vector};
 
-/// The most scalar nodes in the terms of a reduction that become straight code.
-const MAX_STRAIGHT: u32 = 200;
+/// The most scalar nodes in the terms that become straight code.
+const MAX_STRAIGHT: usize = 400;
 
 impl Lowering {
     pub fn reduction(&mut self, scalar: &Scalar, reduce: &Reduce) -> Result<Vectors> {
@@ -46,7 +46,8 @@ impl Lowering {
     /// Reductions over the same loops, with `count` vectors each. As many inner loops as are short become straight code.
     fn in_step(&mut self, reductions: &[&Reduce], count: usize) -> Result<Vec<Vectors>> {
         let first @ Reduce { loops, body, .. } = reductions[0];
-        let is_short = |points: &Vec<_>| points.len() as u32 * body.size() < MAX_STRAIGHT && !has_reduction(body);
+        let size = reductions.len() * body.size() as usize;
+        let is_short = |points: &Vec<_>| points.len() * size < MAX_STRAIGHT && !has_reduction(body);
         let straight = |from: usize| Some((&loops[..from], all_positions(&loops[from..]).filter(is_short)?));
         let (outer, points) = (0..loops.len()).find_map(straight).unwrap_or((loops, vec![Vec::new()]));
         let add_terms = |this: &mut Self, totals: Vec<Vectors>| {
