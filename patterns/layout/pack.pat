@@ -16,13 +16,6 @@ rule summed_axis_last: exact
   if not (is_float(dtype(x)) and known(extent(k) < min_moved))
   => with_part(v, left, read_with_axis_last(x, i, axis))
 
-# The element of x at i, read from a copy that has one axis moved innermost.
-fn read_with_axis_last(x, i, axis) = {
-  let order = [..without(all_axes(x), [axis]), axis];
-  let copy = tensor [..j < pick(shape(x), order)] x[..[j[position(order, a)] for a in all_axes(x)]];
-  copy[..pick(i, order)]
-}
-
 # The sum walks the left factor in the order that it lies in memory.
 rule order_sum: exact
   v @ (tensor [..] _)

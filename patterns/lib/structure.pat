@@ -197,6 +197,13 @@ fn stored_in_order(v, order) = {
   tensor [..i < shape(v)] stored[..pick(i, order)]
 }
 
+# The element of x at i, read from a copy that has one axis moved innermost.
+fn read_with_axis_last(x, i, axis) = {
+  let order = [..without(all_axes(x), [axis]), axis];
+  let copy = tensor [..j < pick(shape(x), order)] x[..[j[position(order, a)] for a in all_axes(x)]];
+  copy[..pick(i, order)]
+}
+
 fn body_at(x, i) = substitute(body(x), loops(x), i)
 
 # The op v with one expression in place of another.

@@ -247,6 +247,18 @@ fn a_long_transposition_keeps_enough_rows_for_its_microkernel() {
 }
 
 #[test]
+fn many_planes_are_sampled_together_inside_the_image_and_beyond() {
+    for_seeds(2, |rng| {
+        for mode in ["zeros", "border", "reflection"] {
+            let shape = [2, rng.usize(16..40), rng.usize(1..8), rng.usize(2..8)];
+            let (x, grid) = (noise(rng, DType::F32, &shape), noise(rng, DType::F32, &[2, 9, 5, 2]));
+            let value = format!("onnx.GridSample(%x, %w0 + %w0; padding_mode = \"{mode}\")");
+            check(&Options::default(), &value, &x, &[grid], "select(logical_and(", 1e-5);
+        }
+    });
+}
+
+#[test]
 fn windows_go_in_blocks_whatever_the_width() {
     for_seeds(12, |rng| {
         let (width, channels, size, step) = (rng.usize(2..30), rng.usize(8..50), rng.usize(2..8), rng.usize(1..3));

@@ -1,0 +1,39 @@
+# Turns the gathers of a sampler into loads of whole vectors.
+
+# The fewest planes that must be sampled at the same places, and the most taps that are written out.
+param min_sampled_planes = 16
+param max_taps = 16
+
+# Copying this many elements of the image takes about as long as gathering one.
+param max_copied_per_tap = 4
+
+# The planes go innermost, in a copy of the image and in the result.
+rule sample_planes_together: real
+  v @ (tensor [..i] sum [..k] weight * (x[..j] ?? 0))
+  if wide_strips == 1 and dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
+  if any(not is_index(index) and uses(index, i[-1]) for index in j)
+  if known(count(x) <= max_copied_per_tap * trips(v))
+  if all(known(0 < n and n < 2 GiB) for [index, n] in zip(j, shape(x)) if not is_index(index))
+  for [plane, c] in enumerate(i)
+  let axis = position(j, c)
+  if axis != none and known(extent(c) >= min_sampled_planes) and not uses([weight, ..without(j, [c])], c)
+  let [places, extents] = [[narrowed(index) for index in j], shape(x)]
+  if all(p != none and (not is_index(p) or known(0 <= p and p < n)) for [p, n] in zip(places, extents))
+  let near = [if is_index(p) then p else clamp(p, 0, i32(n - 1)) for [p, n] in zip(places, extents)]
+  let inside = all_equal([[p, other] for [p, other] in zip(places, near) if not is_index(p)])
+  let pixel = read_with_axis_last(x, [if is_index(p) then p else i64(p) for p in near], axis)
+  let unrolled = tensor [..i] sum([substitute(weight * select(inside, pixel, 0), k, at) for at in all_positions(k)])
+  => stored_in_order(unrolled, [..without(all_axes(v), [plane]), plane])
+
+# A wide strip has no i64.
+fn narrowed(index) = if is_index(index) then index else match index { cast(p, _) if dtype(p) == i32 => p, _ => none }
+
+fn all_equal(pairs) = match pairs {
+  [[a, b]] => equal(a, b),
+  [[a, b], ..rest] => logical_and(equal(a, b), all_equal(rest)),
+}
+
+fn all_positions(loops) = match loops {
+  [] => [[]],
+  [k, ..inner] => [[n, ..rest] for n in range(extent(k)) for rest in all_positions(inner)],
+}
