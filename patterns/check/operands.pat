@@ -60,7 +60,9 @@ fn setting_operand(theme, operator, name, x, others) = match name {
   "ends" => integers([any_of([9, 9, 1, -1, -9]) for _ in range(count(others[1]))]),
   "steps" => integers([any_of([1, -1, 2]) for _ in range(count(others[1]))]),
   "pads" =>
-    integers([if axis < 2 and rank(x) > 2 and not rarely() then 0 else some_pad() for _ in [0, 1] for axis in all_axes(x)]),
+    integers([
+      if axis < 2 and rank(x) > 2 and not rarely() then 0 else some_pad() for _ in [0, 1] for axis in all_axes(x)
+    ]),
   "repeats" => integers([any_of([1, 1, 2]) for _ in all_axes(x)]),
   "sizes" => { let n = any_of(fixed([..shape(x), 2])); let part = draw(n + 1); integers([part, n - part]) },
   "split" | "k" | "axis" | "length" => constant(i64, if name == "k" then [1] else [], [any_of([1, 2, 3])]),

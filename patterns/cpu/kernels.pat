@@ -125,8 +125,8 @@ rule call_wide: real in tiles
 rule call_strip: real in tiles
   v @ (tensor [..i] whole)
   if not is_scheduled(v) and is_map(v)
-  for call @ (exp(argument) | log(argument) | erf(argument) | tanh(argument) | sin(argument) | cos(argument))
-    in parts(whole)
+  for call @ (exp(argument) | log(argument) | erf(argument) | tanh(argument) | sin(argument) | cos(argument)
+    | atan(argument)) in parts(whole)
   let strip = microkernel(tensor [..i] call, "strip", []) ?? {
     let stored = tensor [..i] argument;
     microkernel(tensor [..i] rewrite(call, e -> if e is argument then stored[..i] else none), "strip", [])

@@ -9,21 +9,29 @@ param max_copied_per_tap = 4
 
 # The planes go innermost, in a copy of the image and in the result.
 rule sample_planes_together: real
-  v @ (tensor [..i] sum [..k] weight * (x[..j] ?? 0))
+  v @ (tensor [..i] sum [..k] weight * (x[..j] ?? default))
   if wide_strips == 1 and dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
   if any(not is_index(index) and uses(index, i[-1]) for index in j)
   if known(count(x) <= max_copied_per_tap * trips(v))
-  if all(known(0 < n and n < 2 GiB) for [index, n] in zip(j, shape(x)) if not is_index(index))
   for [plane, c] in enumerate(i)
   let axis = position(j, c)
   if axis != none and known(extent(c) >= min_sampled_planes) and not uses([weight, ..without(j, [c])], c)
-  let [places, extents] = [[narrowed(index) for index in j], shape(x)]
-  if all(p != none and (not is_index(p) or known(0 <= p and p < n)) for [p, n] in zip(places, extents))
-  let near = [if is_index(p) then p else clamp(p, 0, i32(n - 1)) for [p, n] in zip(places, extents)]
-  let inside = all_equal([[p, other] for [p, other] in zip(places, near) if not is_index(p)])
-  let pixel = read_with_axis_last(x, [if is_index(p) then p else i64(p) for p in near], axis)
-  let unrolled = tensor [..i] sum([substitute(weight * select(inside, pixel, 0), k, at) for at in all_positions(k)])
+  let pixel = if default is none then read_with_axis_last(x, j, axis) else nearest_or(default, x, j, axis)
+  if not pixel is none
+  let unrolled = tensor [..i] sum([substitute(weight * pixel, k, at) for at in all_positions(k)])
   => stored_in_order(unrolled, [..without(all_axes(v), [plane]), plane])
+
+# A wide strip looks up only what is there. So this reads the nearest pixel, and then drops it if it is the wrong one.
+fn nearest_or(default, x, j, axis) = {
+  let places = zip([narrowed(index) for index in j], shape(x));
+  if not is_number(default) or not all(can_clamp(p, n) for [p, n] in places) then none else {
+    let near = [if is_index(p) then p else clamp(p, 0, i32(n - 1)) for [p, n] in places];
+    let inside = all_equal([[p, other] for [[p, _], other] in zip(places, near) if not is_index(p)]);
+    select(inside, read_with_axis_last(x, [if is_index(p) then p else i64(p) for p in near], axis), default)
+  }
+}
+
+fn can_clamp(p, n) = p != none and (if is_index(p) then known(0 <= p and p < n) else known(0 < n and n < 2 GiB))
 
 # A wide strip has no i64.
 fn narrowed(index) = if is_index(index) then index else match index { cast(p, _) if dtype(p) == i32 => p, _ => none }

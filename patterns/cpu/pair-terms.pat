@@ -33,6 +33,7 @@ rule pair_terms: real
   if known(min_paired_terms <= terms(v) and terms(v) <= max_paired_terms and min_paired_columns <= extent(column))
   let tensor [.., lane] (w[outermost, ..] ?? _) = panels
   let columns_first = uses(outermost, lane)
-  if known(count(w) == terms(v) * extent(column) and shape(w)[0] == (if columns_first then extent(column) else terms(v)))
+  if known(count(w) == terms(v) * extent(column))
+  if known(shape(w)[0] == (if columns_first then extent(column) else terms(v)))
   if is_even(w, columns_first)
   => hint(v, "even weights")

@@ -35,14 +35,14 @@ fn tiling(root, members) = {
   else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
 }
 
-# A tile of a transposition needs a vector's worth of rows, so long ones are cut.
+# A tile of a transposition needs a vector's worth of the axis that it reads along, however long the rows are.
 fn crossed_tiling(members) = match members {
-  [v @ (tensor [..i, last] whole)] if known(extent(last) > tile_elements // lanes) and is_map(v)
+  [v @ (tensor [..i, last] whole)] if is_map(v)
     let [read] = reads(whole)
     if uses(read, last)
     let axis = first(axis for [axis, j] in enumerate(i) if is_consecutive(read, j) and known(extent(j) >= lanes))
-    if axis != none
-    => [..[[a, if a == axis then 2 * lanes else 1] for a in range(len(i))], [len(i), tile_elements // (2 * lanes)]],
+    if axis != none and not known(prod(drop(shape(v), axis + 1)) <= tile_elements // lanes)
+    => [..tile_sizes_for(v, without(all_axes(v), [axis]), tile_elements // (2 * lanes)), [axis, 2 * lanes]],
   _ => none,
 }
 

@@ -14,7 +14,21 @@ rule summed_axis_last: exact
   let axis = position(i, k)
   if axis != none and axis < rank(x) - 1 and not uses(drop(i, axis + 1), k)
   if not (is_float(dtype(x)) and known(extent(k) < min_moved))
-  => with_part(v, left, read_with_axis_last(x, i, axis))
+  => with_part(v, left, moved_then_padded(x, i, axis))
+
+# A microkernel transposes only what is all there, so on the CPU any padding comes afterwards.
+fn moved_then_padded(x, i, axis) = match x {
+  tensor [..j] (y[..inner] ?? default)
+    if not fused_factors and default != none and is_number(default) and rank(y) == rank(x)
+    if is_index(inner[axis]) and known(inner[axis] == j[axis])
+    => {
+      let order = [..without(all_axes(x), [axis]), axis];
+      let moved = pick(j, order);
+      let padded = tensor [..moved] read_with_axis_last(y, inner, axis) ?? default;
+      padded[..pick(i, order)]
+    },
+  _ => read_with_axis_last(x, i, axis),
+}
 
 # The sum walks the left factor in the order that it lies in memory.
 rule order_sum: exact

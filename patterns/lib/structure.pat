@@ -73,6 +73,8 @@ fact is_consecutive(read, k) = {
 fn reduces_along_rows(v) = inner_loops(v) is [.., _] and runs_along_rows(v, inner_loops(v)[-1])
 
 fn runs_along_rows(v, k) = not known(extent(k) < 8)
+  and not any(is_filter(v, read) and is_consecutive(read, i) and known(extent(i) >= extent(k))
+    for read in reads(body(v)) for i in moving_loops(v))
   and any(is_consecutive(read, k) and not any(is_consecutive(read, i) for i in moving_loops(v))
     for read in reads(body(v)))
 
@@ -185,8 +187,8 @@ fn row_span(x, root, shared) =
   prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
   * (if is_product(x) or has_window(x) then 1 else terms(x))
 
-# Whether a reduction is over a small window, which shares its elements with the next.
-fn has_window(v) = known(terms(v) <= 49) and any(is_filter(v, read) for read in reads(body(v)))
+# Whether a reduction is over a window, which shares its elements with the next.
+fn has_window(v) = known(terms(v) <= 1024) and any(is_filter(v, read) for read in reads(body(v)))
 
 fn can_fuse(x) = use_count(x) == 1 and not is_output(x) and name(users(x)[0]) == "tiles"
 

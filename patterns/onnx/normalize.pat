@@ -98,10 +98,11 @@ op onnx.LpNormalization(x; axis = -1, p = 2) since 1 = through_floats(x, y -> {
 })
 
 op onnx.LRN(x: _[batch, channels, ..space]; alpha = 1e-4, beta = 0.75, bias = 1.0, size) since 1 =
-  through_floats(x, y -> tensor [n < batch, c < channels, ..i < space] {
+  through_floats(x, y -> {
     require size > 0 and is_modest_window([size], [channels]), ["a window of ", size, " channels does not fit ", x];
-    let squares = sum [k < size] { let e = y[n, c + k - (size - 1) // 2, ..i] ?? 0; e * e };
-    y[n, c, ..i] / pow(bias + alpha / size * squares, beta)
+    let squares = tensor [n < batch, c < channels, ..i < space]
+      sum [k < size] { let e = y[n, c + k - (size - 1) // 2, ..i] ?? 0; e * e };
+    y / pow(bias + alpha / size * squares, beta)
   })
 
 op onnx.MeanVarianceNormalization(x; axes = [0, 2, 3], epsilon = 1e-9) since 9 = through_floats(x, y -> {

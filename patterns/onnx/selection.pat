@@ -57,10 +57,11 @@ op onnx.NonMaxSuppression(
   let first = [onnx.GatherElements(eligible, order; axis = 2), nothing];
   let [_, kept] = iterate(tensor [] number(most), tensor [] m > 0, first, given -> {
     let [_, left, kept] = given;
-    let best = tensor [b < images, c < classes] min [k < m] select(left[b, c, k], k, m - 1);
+    let best = tensor [b < images, c < classes] min [k < m] select(left[b, c, k], i32(k), i32(m - 1));
     let still = tensor [b < images, c < classes, k < m]
-      left[b, c, k] and k != best[b, c] and not overlap(edges, [b, c, k], [b, c, best[b, c]]) > number(most_overlap);
-    let taken = tensor [b < images, c < classes, k < m] kept[b, c, k] or left[b, c, k] and k == best[b, c];
+      left[b, c, k] and i32(k) != best[b, c]
+        and not overlap(edges, [b, c, k], [b, c, i64(best[b, c])]) > number(most_overlap);
+    let taken = tensor [b < images, c < classes, k < m] kept[b, c, k] or left[b, c, k] and i32(k) == best[b, c];
     [tensor [] max [..i < shape(still)] still[..i], still, taken]
   });
   let found = true_positions(flat(kept));

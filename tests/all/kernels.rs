@@ -259,9 +259,31 @@ fn many_planes_are_sampled_together_inside_the_image_and_beyond() {
 }
 
 #[test]
+fn short_rows_are_joined_and_concatenated_ones_are_cut() {
+    for_seeds(10, |rng| {
+        let [rows, a, b] = [2..900, 2..20, 1..70].map(|range| rng.usize(range));
+        let (x, weights) = (noise(rng, DType::F32, &[3, rows, a]), [noise(rng, DType::F32, &[3, rows, b])]);
+        for value in [
+            format!("tensor [n < 4, i < {rows}, j < {a}] %x[2, i, j] * (%x[n - 1, i, j] ?? %w0[0, 0, 0])"),
+            format!("tensor [n < 3, i < {rows}, j < {a}] %x[n, i, j] + (%x[n, i - 1, j] ?? 2)"),
+            "-concat(%x, %w0, %x * %x; axis = 2)".into(),
+        ] {
+            check(&Options::default(), &value, &x, &weights, "wide", 0.0);
+        }
+    });
+}
+
+#[test]
+fn an_image_is_transposed_before_it_is_padded() {
+    let rng = &mut Rng::with_seed(0);
+    let (x, w) = (noise(rng, DType::F32, &[2, 20, 30, 33]), noise(rng, DType::F32, &[3, 20, 2, 2]));
+    check(&Options::default(), "onnx.Conv(%x, %w0; pads = [1, 0, 2, 1])", &x, &[w], r#""transpose""#, 1e-5);
+}
+
+#[test]
 fn windows_go_in_blocks_whatever_the_width() {
     for_seeds(12, |rng| {
-        let (width, channels, size, step) = (rng.usize(2..30), rng.usize(8..50), rng.usize(2..8), rng.usize(1..3));
+        let (width, channels, size, step) = (rng.usize(2..30), rng.usize(8..50), rng.usize(2..14), rng.usize(1..3));
         let (x, w) = (noise(rng, DType::F32, &[4, width, channels]), noise(rng, DType::F32, &[size, size, channels]));
         for extent in [width.to_string(), "$n".into()] {
             let nest = format!("tensor [i < 4, j < {extent}, c < {channels}]");

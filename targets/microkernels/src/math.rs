@@ -18,6 +18,8 @@ pub enum Unary {
     Sin,
     /// The cosine.
     Cos,
+    /// The inverse tangent.
+    Atan,
 }
 
 /// (exp(r) - 1 - r) / r², for |r| up to 0.35.
@@ -36,6 +38,9 @@ const POWER_OF_TWO: [f32; 6] = [1.0000001, 0.69314694, 0.24022122, 0.055507425, 
 const ATANH: [f32; 4] = [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
 /// (sin(r) / r - 1) / r² as a polynomial in r², for |r| up to π/2.
 const SINE: [f32; 5] = [-0.16666667, 0.008333331, -0.00019840889, 2.7526394e-06, -2.3905493e-08];
+/// (atan(t) / t - 1) / t² as a polynomial in t², for |t| up to 1.
+const ATAN: [f32; 8] =
+    [-0.33333153, 0.19993773, -0.14211056, 0.10666004, -0.075522125, 0.043211836, -0.016367912, 0.002920688];
 
 /// π in parts, all but the last so short that their products with half turns up to the greatest angle are exact.
 const PI_PARTS: [u32; 5] = [0x4049_0000, 0x3a7d_a000, 0x3422_2000, 0x2cb4_6000, 0x250d_3132];
@@ -87,6 +92,7 @@ impl Unary {
             ("log", Unary::Log),
             ("sin", Unary::Sin),
             ("cos", Unary::Cos),
+            ("atan", Unary::Atan),
         ];
         all.into_iter().find(|(known, _)| *known == name).map(|(_, function)| function)
     }
@@ -110,6 +116,7 @@ impl Unary {
             Unary::Log => log(x),
             Unary::Sin => x.abs().if_less(x.splat(1e-20), x, sine(x, 0.0)),
             Unary::Cos => sine(x, 0.5),
+            Unary::Atan => atan(x),
         }
     }
 }
@@ -161,6 +168,15 @@ fn tanh<L: Lanes>(x: L) -> L {
     let near = polynomial(square, TANH_NEAR).times(square).mul_add(size, size);
     let far = x.splat(-2.0).over(fraction.scaled(n).plus(x.splat(1.0))).plus(x.splat(1.0));
     square.if_less(x.splat(0.4), near, far).with_sign_of(x)
+}
+
+/// Beyond 1, it is a right angle less that of the reciprocal.
+#[inline(always)]
+fn atan<L: Lanes>(x: L) -> L {
+    let (one, size) = (x.splat(1.0), x.abs());
+    let t = one.if_less(size, one.over(size), size);
+    let angle = polynomial(t.times(t), ATAN).times(t.times(t)).mul_add(t, t);
+    one.if_less(size, x.splat(std::f32::consts::FRAC_PI_2).minus(angle), angle).with_sign_of(x)
 }
 
 /// With x as m times a power of two, log(m) is 2 atanh(s) for s = (m - 1) / (m + 1).

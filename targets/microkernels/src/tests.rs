@@ -14,6 +14,7 @@ fn strips_are_within_three_units_in_the_last_place() {
         (Unary::Log, libm::log),
         (Unary::Sin, libm::sin),
         (Unary::Cos, libm::cos),
+        (Unary::Atan, libm::atan),
     ];
     for isa in Isa::available() {
         for (function, exact) in functions {

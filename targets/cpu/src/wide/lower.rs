@@ -2,15 +2,10 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use tenon_ir::{
-    Access, Atom, DType, Expr, Function, Loop, Node, Result, Scalar, Structured, Type, bail, dense_strides, ensure,
-};
+use tenon_ir::{Access, DType, Expr, Function, Loop, Node, Result, Scalar, Structured, Type, ensure};
 
-use super::gather::is_scattered;
+use super::parts::{Part, bounds};
 use super::{Amount, LANES, Pace, Repeat, Settings, Slot, Step, Vector, Wide};
-
-/// The most positions of a nest that becomes straight code.
-const MAX_UNROLLED: i64 = 49;
 
 /// The most vectors that a strip may compute, which bounds its code and its frame.
 const MAX_COMPUTED: usize = 4096;
@@ -46,128 +41,45 @@ pub struct Scope {
     steps: Vec<Step>,
 }
 
-/// A position for each of some loops.
-pub type Point = Vec<(Loop, Expr)>;
-
-/// Some of an op's elements: a nest of loops, and the points that each trip of it computes.
-struct Part {
-    loops: Vec<Loop>,
-    points: Vec<Point>,
-}
-
 type Body<'a> = &'a mut dyn FnMut(&mut Lowering) -> Result<()>;
 
 impl Wide {
     /// Lowers an op whose result has these strides, or says why it cannot be a strip.
     pub fn new(op: &Structured, settings: &Settings, operands: &[Type], strides: &[Expr]) -> Result<Wide> {
-        let is_loop = |axis: &usize| op.loops[*axis].extent != Expr::ONE && !settings.unrolled.contains(axis);
-        let mut axes: Vec<usize> = (0..op.loops.len()).filter(is_loop).collect();
-        let lanes = axes.pop_if(|_| !settings.along_reductions).map(|axis| op.loops[axis].clone());
-        let lanes = lanes.unwrap_or(Loop { id: u64::MAX, extent: Expr::ONE });
-        let outer = axes.iter().rposition(|&axis| !is_linear(op, axis, &lanes, operands)).map_or(0, |at| axes[at] + 1);
-        let loops: Vec<Loop> = axes.iter().filter(|&&axis| axis >= outer).map(|&axis| op.loops[axis].clone()).collect();
-
-        let unrolled: Option<Vec<Loop>> = settings.unrolled.iter().map(|&axis| op.loops.get(axis).cloned()).collect();
-        let Some(points) = unrolled.as_deref().and_then(all_positions) else {
-            bail!("the unrolled axes must have at most {MAX_UNROLLED} positions")
-        };
-        let parts = match settings.block {
-            Some(size) => in_blocks(loops, size)?,
-            None => vec![Part { loops, points }],
-        };
         let offset = Access::offset(&Vec::from_iter(op.loops.iter().map(Loop::position)), strides);
-        let element = |point: &Point| Ok((op.body.substitute(point)?, offset.substitute_loops(point)));
-
         let last = op.loops.last().filter(|_| settings.unrolled.contains(&(op.loops.len() - 1)));
         let in_word = (4 / op.body.dtype().size()).max(1);
         let is_joined = last.is_some_and(|it| it.extent == in_word.into()) && strides.last() == Some(&Expr::ONE);
-        let joined = if is_joined { in_word } else { 1 };
-
-        let mut this = Lowering {
-            wide: Wide { outer, ..Wide::default() },
-            types: operands.iter().cloned().chain([op.ty()]).collect(),
-            result: operands.len(),
-            joined,
-            is_optional: false,
-            loops: Vec::new(),
-            scopes: vec![Scope::default()],
-            vectors: settings.vectors,
-            computed: 0,
-            totals: 0,
-        };
-        for Part { loops, points } in parts {
-            let elements = points.iter().map(element).collect::<Result<Vec<_>>>()?;
-            this.nest(&loops, &mut |this| this.in_lanes(&lanes, &mut |this| this.elements(&elements)))?;
-        }
-        Ok(Wide { steps: this.scopes.remove(0).steps, ..this.wide })
-    }
-}
-
-/// The last loop in blocks of some size, and then what is left of it.
-fn in_blocks(mut loops: Vec<Loop>, size: i64) -> Result<Vec<Part>> {
-    let Some(across) = loops.pop() else { bail!("there is no loop to take in blocks") };
-    let part = |start: Expr, trips: Expr, size: i64| {
-        let block = Loop { id: across.id, extent: trips };
-        let first = start + block.position() * Expr::from(size);
-        let points = (0..size).map(|n| vec![(across.clone(), &first + Expr::from(n))]).collect();
-        (size > 0 && block.extent != Expr::ZERO).then(|| Part { loops: [&loops[..], &[block]].concat(), points })
-    };
-    let (blocks, left) = (across.extent.floor_div(&size.into()), across.extent.modulo(&size.into()));
-    let done = &blocks * Expr::from(size);
-    let rest = match left.as_constant() {
-        Some(size) => part(done, Expr::ONE, size),
-        None => part(done, left, 1),
-    };
-    Ok(part(Expr::ZERO, blocks, size).into_iter().chain(rest).collect())
-}
-
-/// Whether all that depends on an axis moves by equal steps along it, whatever the inner loops are at.
-fn is_linear(op: &Structured, axis: usize, lanes: &Loop, operands: &[Type]) -> bool {
-    let along = &op.loops[axis];
-    let moves_evenly = |index: &Expr| index.stride(along).is_some_and(|it| it.level() < Some(Loop::FIRST_ELEMENT));
-    let mut pending = vec![&op.body];
-    while let Some(scalar) = pending.pop() {
-        let holds = match scalar.node() {
-            Node::Index(index) => moves_evenly(index),
-            Node::Reduce(reduce) => reduce.loops.iter().all(|it| bounds(&it.extent).into_iter().all(moves_evenly)),
-            // A division and its remainder may still make consecutive addresses.
-            Node::Read(read)
-                if let (None, Some(indices)) = (&read.default, read.plain_indices())
-                    && moves_evenly(&Access::offset(
-                        &indices,
-                        &dense_strides(&operands[read.tensor as usize].shape),
-                    )) =>
-            {
-                continue;
+        let (outer, whole) = Part::whole(op, settings, operands)?;
+        let lower = |parts: Vec<Part>| {
+            let mut this = Lowering {
+                wide: Wide { outer, ..Wide::default() },
+                types: operands.iter().cloned().chain([op.ty()]).collect(),
+                result: operands.len(),
+                joined: if is_joined { in_word } else { 1 },
+                is_optional: false,
+                loops: Vec::new(),
+                scopes: vec![Scope::default()],
+                vectors: settings.vectors,
+                computed: 0,
+                totals: 0,
+            };
+            for Part { loops, lanes, points } in parts {
+                let element = |point| Ok((op.body.substitute(point)?, offset.substitute_loops(point)));
+                let elements = points.iter().map(|point| element(point)).collect::<Result<Vec<_>>>()?;
+                this.nest(&loops, &mut |this| this.in_lanes(&lanes, &mut |this| this.elements(&elements)))?;
             }
-            Node::Read(read) if is_scattered(read, lanes) => true,
-            Node::Read(read) => read.indices.iter().all(|index| index.as_index().is_some() || !index.uses(along)),
-            _ => true,
+            Ok(Wide { steps: this.scopes.remove(0).steps, ..this.wide })
         };
-        if !holds {
-            return false;
+        if let Some(size) = settings.block {
+            return lower(whole.in_blocks(size)?);
         }
-        pending.extend(scalar.children());
+        // These only save time, and may make a read's range too hard to prove.
+        let is_plain = settings.unrolled.is_empty() && !settings.along_reductions;
+        let faster =
+            || whole.in_stretches(&op.body, operands).or_else(|| whole.in_one_row(&op.body, operands, &offset));
+        is_plain.then(faster).flatten().and_then(|parts| lower(parts).ok()).map_or_else(|| lower(vec![whole]), Ok)
     }
-    true
-}
-
-/// Some expressions of which an extent is the least.
-fn bounds(extent: &Expr) -> Vec<&Expr> {
-    match extent.as_atom() {
-        Some(Atom::Min(a, b)) if extent.level() >= Some(Loop::FIRST_ELEMENT) => [bounds(a), bounds(b)].concat(),
-        _ => vec![extent],
-    }
-}
-
-/// Every position of a nest, if there are few.
-pub fn all_positions(loops: &[Loop]) -> Option<Vec<Point>> {
-    loops.iter().try_fold(vec![Vec::new()], |points, it| {
-        let count = it.extent.as_constant().filter(|count| (1..=MAX_UNROLLED / points.len() as i64).contains(count))?;
-        let longer =
-            |point: &Vec<_>| Vec::from_iter((0..count).map(|n| [&point[..], &[(it.clone(), n.into())]].concat()));
-        Some(points.iter().flat_map(longer).collect())
-    })
 }
 
 impl Lowering {

@@ -64,6 +64,11 @@ impl Lowering {
         }
         let Some((indices, offset)) = read.plain_indices().zip(offset) else { return self.lookup(read) };
         let unsure = Vec::from_iter(indices.iter().zip(ty.shape.iter()).filter(|(index, it)| !index.is_within(it)));
+        let is_outside =
+            |(index, extent): &(&Expr, &Expr)| index.range().high < 0 || index.range().low >= extent.range().high;
+        if let Some(default) = read.default.as_ref().filter(|_| unsure.iter().any(is_outside)) {
+            return self.value(default);
+        }
         if let Some(loaded) = self.all_or_nothing(read, &offset, &unsure)? {
             return Ok(loaded);
         }

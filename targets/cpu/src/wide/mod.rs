@@ -11,6 +11,7 @@ mod formula;
 mod gather;
 mod lower;
 mod memory;
+mod parts;
 mod reduce;
 mod registers;
 

@@ -4,7 +4,8 @@ use iced_x86::Code::*;
 use smallvec::smallvec;
 use tenon_ir::{DType, Function, Node, Reduce, Result, Scalar, ensure};
 
-use super::lower::{Lowering, Point, Vectors, all_positions};
+use super::lower::{Lowering, Vectors};
+use super::parts::{Point, all_positions};
 use super::{LANES, MAX_TOTALS, Step, Vector};
 
 /// The most scalar nodes in the terms that become straight code.
