@@ -12,7 +12,7 @@ rule sample_planes_together: real
   v @ (tensor [..i] sum [..k] weight * (x[..j] ?? default))
   if wide_strips == 1 and dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
   if any(not is_index(index) and uses(index, i[-1]) for index in j)
-  if known(count(x) <= max_copied_per_tap * trips(v))
+  if not known(count(x) > max_copied_per_tap * trips(v))
   for [plane, c] in enumerate(i)
   let axis = position(j, c)
   if axis != none and known(extent(c) >= min_sampled_planes) and not uses([weight, ..without(j, [c])], c)

@@ -281,6 +281,17 @@ fn an_image_is_transposed_before_it_is_padded() {
 }
 
 #[test]
+fn dilated_and_multiplied_filters_stay_fast_on_images_of_any_size() {
+    let (rng, options) = (&mut Rng::with_seed(0), Options::default());
+    let (x, ty) = (noise(rng, DType::F32, &[1, 9, 11, 16]), "f32[1, $h, $w, 16]");
+    let conv = |more| format!("onnx.Conv(onnx.Transpose(%x; perm = [0, 3, 1, 2]), %w0; {more})");
+    let (dilated, w) = (conv("dilations = [3, 3], pads = [3, 3, 3, 3]"), noise(rng, DType::F32, &[20, 16, 3, 3]));
+    check_declared(&options, &dilated, (&x, ty), &[w], "9 * (i4 // 3), i5] * ", 1e-5);
+    let (multiplied, w) = (conv("group = 16, pads = [1, 1, 1, 1]"), noise(rng, DType::F32, &[32, 1, 3, 3]));
+    check_declared(&options, &multiplied, (&x, ty), &[w], "wide_blocks", 1e-5);
+}
+
+#[test]
 fn windows_go_in_blocks_whatever_the_width() {
     for_seeds(12, |rng| {
         let (width, channels, size, step) = (rng.usize(2..30), rng.usize(8..50), rng.usize(2..14), rng.usize(1..3));

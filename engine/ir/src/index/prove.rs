@@ -84,7 +84,11 @@ impl Prover {
                 // divisor * quotient lies within `slack` below the dividend, and an integer above -1 is nonnegative.
                 let slack = divisor - Expr::ONE;
                 let scaled = |multiple: &Expr| &factor * multiple + divisor * &rest + &slack;
-                self.nonnegative(&slack) && self.between(&factor, &scaled(&(dividend - &slack)), scaled(dividend))
+                // A factor magnifies what that rounds away, so a short loop's last quotient is put in as it is.
+                let last = dividend.as_loop().and_then(|it| (&it.extent - Expr::ONE).floor_div(divisor).as_constant());
+                self.nonnegative(&slack)
+                    && (self.between(&factor, &scaled(&(dividend - &slack)), scaled(dividend))
+                        || last.is_some_and(|last| self.between(&factor, &rest, at(&last.into()))))
             }
             Atom::Overflow => false,
         }

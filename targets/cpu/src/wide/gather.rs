@@ -56,16 +56,19 @@ impl Lowering {
         let (mut start, mut offsets, mut inside): (Expr, Option<Vectors>, Option<Vectors>) = (Expr::ZERO, None, None);
         for ((index, extent), stride) in read.indices.iter().zip(ty.shape.iter()).zip(dense_strides(&ty.shape)) {
             let sure = index.as_index().filter(|it| it.is_within(extent));
-            if let Some(index) = sure.filter(|it| !it.uses(lanes)) {
+            // What the lanes share goes into the address, which has 64 bits.
+            let is_even = |index: &Expr| self.loops.iter().all(|it| index.stride(it).is_some());
+            if let Some(index) = index.as_index().filter(|it| !it.uses(lanes) && (sure.is_some() || is_even(it))) {
                 start = start + index * &stride;
-                continue;
+            } else {
+                let bytes = stride * Expr::from(4_i64);
+                self.ensure_narrow(&(extent * &bytes))?;
+                let (position, bytes) = (self.position(index)?, self.value(&bytes.into())?);
+                let offset = self.pairwise(Function::Mul, &position, &bytes)?;
+                offsets = Some(offsets.map_or(Ok(offset.clone()), |it| self.pairwise(Function::Add, &it, &offset))?);
             }
-            let bytes = stride * Expr::from(4_i64);
-            self.ensure_narrow(&(extent * &bytes))?;
-            let (position, bytes) = (self.position(index)?, self.value(&bytes.into())?);
-            let offset = self.pairwise(Function::Mul, &position, &bytes)?;
-            offsets = Some(offsets.map_or(Ok(offset.clone()), |it| self.pairwise(Function::Add, &it, &offset))?);
             if sure.is_none() {
+                let position = self.position(index)?;
                 let (extent, no) = (self.value(&extent.clone().into())?[0], self.splat(0));
                 let so_far = inside.unwrap_or_else(|| smallvec![self.splat(1)]);
                 let test = |n: usize| {
