@@ -7,11 +7,13 @@ param max_taps = 16
 # Copying this many elements of the image takes about as long as gathering one.
 param max_copied_per_tap = 4
 
-# The planes go innermost, in a copy of the image and in the result.
+# The planes go innermost, in a copy of the image and in the result. A pass along one axis, as in resizing, gathers too
+# little to pay for that.
 rule sample_planes_together: real
   v @ (tensor [..i] sum [..k] weight * (x[..j] ?? default))
   if wide_strips == 1 and dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
-  if any(not is_index(index) and uses(index, i[-1]) for index in j)
+  let looked_up = [index for index in j if not is_index(index)]
+  if len(looked_up) > 1 and uses(looked_up, i[-1])
   if not known(count(x) > max_copied_per_tap * trips(v))
   for [plane, c] in enumerate(i)
   let axis = position(j, c)
