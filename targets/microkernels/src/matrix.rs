@@ -12,7 +12,7 @@ use crate::lanes;
 use crate::memory::MAX_LANES;
 use crate::pairing::{Balance, GROUP, Pairing};
 use crate::terms::{F32, Kind, PairedF32, Terms};
-use crate::tile::{Block, MAX_ADDENDS, MAX_ROW_LOOPS, Offsets, ROWS, Run, Segment, most_rows};
+use crate::tile::{Block, CACHE_LINE, MAX_ADDENDS, MAX_ROW_LOOPS, Offsets, ROWS, Run, Segment, most_rows};
 
 /// The most runs that one pass over the rows takes.
 const BLOCK_RUNS: usize = 24;
@@ -21,7 +21,6 @@ const STAGED_STEPS: usize = 128;
 const STAGED_BYTES: usize = 4 * MAX_LANES;
 /// The most rows in one pass over the columns.
 const BLOCK_ROWS: usize = 48 * ROWS;
-const CACHE_LINE: usize = 64;
 
 /// A strip of a product. Strides and offsets count bytes, columns are contiguous, and nothing need be aligned.
 ///

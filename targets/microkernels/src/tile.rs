@@ -13,6 +13,7 @@ pub const MAX_ADDENDS: usize = 2;
 /// The most loops that the rows may form.
 pub const MAX_ROW_LOOPS: usize = 4;
 pub const ROWS: usize = 6;
+pub const CACHE_LINE: usize = 64;
 
 /// Paired terms need more registers for their factors.
 pub const fn most_rows<K: Kind>() -> usize {
@@ -55,7 +56,7 @@ pub struct Block<'a> {
     pub last: bool,
     /// For paired terms, room for the correction of each column.
     pub corrections: *mut f32,
-    /// Memory to fetch into cache meanwhile, and how many bytes of it with each step.
+    /// Memory to fetch into cache meanwhile, and how many bytes of it with each step: at most two lines.
     pub ahead: *const u8,
     pub pace: usize,
 }
@@ -135,6 +136,10 @@ impl Block<'_> {
                         macro_rules! next {
                             () => {{
                                 prefetch(ahead);
+                                // A line that is skipped would stall the next block.
+                                if R > 2 && pace > CACHE_LINE {
+                                    prefetch(ahead.wrapping_add(CACHE_LINE));
+                                }
                                 ahead = ahead.wrapping_add(pace);
                                 let mut next = (at, [zero; V]);
                                 for v in 0..V {
