@@ -21,8 +21,11 @@ rule tile_dispatch: exact in dispatch
 
 # A microkernel does several multiplications in the time of one scalar operation.
 fn work(v) =
-  if is_product(v) then prod(take(shape(v), -1)) * round_up(shape(v)[-1], lanes) * terms(v) // 4
+  if is_product(v) then timed_rows(v) * round_up(shape(v)[-1], lanes) * terms(v) // 4
   else trips(v) * (size(body(v)) + (if is_costly(v) then 4 else 0))
+
+# Loading the weights takes as long as multiplying a few rows by them, so fewer rows are no faster.
+fn timed_rows(v) = max(prod(take(shape(v), -1)), 192 // level_2_width)
 
 # The axis and size of each tile loop. Only an axis that every member runs in step with is cut, so that nothing is
 # computed twice, cheap clones aside.

@@ -18,8 +18,9 @@ param spare_adders = 0
 # How many threads run a model.
 param machine_threads = 2
 
-# The size of one core's second-level cache.
+# The size of one core's second-level cache, and how many bytes it delivers in a cycle.
 param level_2_cache = 1 MiB
+param level_2_width = 64
 
 # Whether sums of i32 products count as products, and whether a factor may be any expression, not only a read.
 param integer_products = false

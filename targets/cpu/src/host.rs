@@ -14,7 +14,8 @@ pub fn machine_parameters(isa: &Isa, threads: usize, may_round: bool) -> Vec<(&'
         ("machine_threads", threads.min(1024)),
         ("tile_columns", isa.columns),
         ("wide_strips", has_wide_strips(isa).into()),
-        ("spare_adders", (has_wide_strips(isa) && has_spare_adders()).into()),
+        ("spare_adders", (has_wide_strips(isa) && is_zen_5_or_later()).into()),
+        ("level_2_width", if is_zen_5_or_later() { 64 } else { 32 }),
         ("bf16_products", (may_round && isa.name == "avx512" && has_bf16()).into()),
     ];
     let cache = level_2_cache().map(|bytes| ("level_2_cache", bytes));
@@ -25,8 +26,9 @@ pub fn has_wide_strips(isa: &Isa) -> bool {
     isa.name == "avx512"
 }
 
-/// AMD's cores do from Zen 5, which is family 26. Intel's wide additions share the ports of the multiplications.
-fn has_spare_adders() -> bool {
+/// That is AMD's family 26. Its wide additions have ports of their own, unlike Intel's, and it reads its second-level
+/// cache twice as fast as Zen 4 does.
+fn is_zen_5_or_later() -> bool {
     #[cfg(target_arch = "x86_64")]
     {
         let [vendor, model] = [0, 1].map(std::arch::x86_64::__cpuid);
