@@ -152,6 +152,8 @@ def main() -> int:
     options = parser.parse_args()
 
     cases = list((operator_folders if options.operators else model_folders)(options.pattern))
+    if not cases:
+        parser.error(f"no case matches {options.pattern!r}")
     print("| Case | Run, ms | Peer | Ratio | Start, ms | Peer |\n|---|---|---|---|---|---|")
     ratios, wrong = {}, []
     for folder, tolerance in cases:
