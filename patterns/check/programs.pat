@@ -62,8 +62,14 @@ fn image_layer(x) = {
     3 => convolved([8, max(1, channels // 2)]),
     4 => onnx.Relu(convolved([1, channels])),
     5 => onnx.Conv(convolved([8, channels]), weights_like(x, [1, 8, window, window]); pads = [1, 1, 1, 1]),
-    _ => onnx.MaxPool(convolved([4, channels]); kernel_shape = [2, 2], pads = [1, 1, 0, 0]),
+    _ => pooling_layer(convolved([4, channels])),
   }
+}
+
+fn pooling_layer(x) = match draw(3) {
+  0 => onnx.MaxPool(x; kernel_shape = [2, 2], pads = [1, 1, 0, 0]),
+  1 => onnx.MaxPool(x; kernel_shape = [5, 4], pads = [2, 3, 2, 1]),
+  _ => onnx.AveragePool(x; kernel_shape = [4, 5], pads = [1, 2, 2, 2]),
 }
 
 fn product_layer(x) = {

@@ -133,13 +133,19 @@ rule call_strip: real in tiles
   }
   => if call is whole then strip else with_part(v, call, strip[..i])
 
+# Whether the terms of a reduction lie down the columns of some operand, as in a matrix product.
+fn walks_columns(v) = moving_loops(v) is [.., _] and any(
+  is_consecutive(read, moving_loops(v)[-1]) and uses(read, inner_loops(v)[-1])
+    and not is_consecutive(read, inner_loops(v)[-1])
+  for read in reads(body(v)))
+
 rule vectorize_reduction: real in tiles
   v @ (tensor [..] _)
-  if not is_scheduled(v) and reduces_along_rows(v)
+  if not is_scheduled(v) and reduces_along_rows(v) and not walks_columns(v)
   => vectorize_reductions(v, unroll)
 
 rule vectorize_elements: exact in tiles
   v @ (tensor [..] _)
-  if not is_scheduled(v) and dtype(v) == f32
+  if not is_scheduled(v) and dtype(v) in [f32, f64]
   let [.., i] = moving_loops(v)
   => vectorize(v, vectors_for(v, i))

@@ -5,14 +5,6 @@
 param min_split_terms = 32768
 param max_split_results = 256
 
-# A reduction of the same kind as `like`.
-fn reduced_like(like, extents, term) = match like {
-  sum [..] _ => sum [..k < extents] term(k),
-  prod [..] _ => prod [..k < extents] term(k),
-  min [..] _ => min [..k < extents] term(k),
-  max [..] _ => max [..k < extents] term(k),
-}
-
 # The outermost loop is cut into equal parts, so that no term needs a check.
 rule split_long_reduction: real
   v @ (tensor [..i] _)

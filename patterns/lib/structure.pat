@@ -28,6 +28,14 @@ fn runs_as_often(v, x) = len(host_loops(v)) == len(host_loops(x))
 # The loops of a reduction.
 fn reduction_loops(e) = match e { (sum [..k] _) | (prod [..k] _) | (min [..k] _) | (max [..k] _) => k }
 
+# A reduction of the same kind as `like`.
+fn reduced_like(like, extents, term) = match like {
+  sum [..] _ => sum [..k < extents] term(k),
+  prod [..] _ => prod [..k < extents] term(k),
+  min [..] _ => min [..k < extents] term(k),
+  max [..] _ => max [..k < extents] term(k),
+}
+
 # The loops of all the reductions in v, outermost first.
 fact inner_loops(v) = unique([k for e in reductions(body(v)) for k in reduction_loops(e)])
 

@@ -311,6 +311,46 @@ fn windows_go_in_blocks_whatever_the_width() {
 }
 
 #[test]
+fn large_pools_take_one_axis_at_a_time() {
+    for_seeds(8, |rng| {
+        let [a, b, step, gap] = [7..12, 7..12, 1..3, 1..3].map(|range| rng.usize(range));
+        let (before, shape) = (rng.usize(0..4), [1, rng.usize(1..20), rng.usize(26..40), rng.usize(26..40)]);
+        let x = noise(rng, DType::F32, &shape);
+        let window = format!("kernel_shape = [{a}, {b}], strides = [{step}, 1], pads = [{before}, 2, 3, 0]");
+        for ty in [x.ty().to_string(), format!("f32[$n, {}, $h, $w]", shape[1])] {
+            for (value, sign) in [
+                (format!("onnx.MaxPool(%x; {window}, dilations = [1, {gap}])"), format!("max [i4 < {a}]")),
+                (format!("onnx.AveragePool(%x; {window}, ceil_mode = 1)"), format!("sum [i4 < {a}]")),
+            ] {
+                check_declared(&Options::default(), &value, (&x, &ty), &[], &sign, 1e-5);
+            }
+        }
+    });
+}
+
+#[test]
+fn vectors_of_f64_take_every_kind_of_read_and_tail() {
+    for_seeds(8, |rng| {
+        let (rows, columns) = (rng.usize(8..20), rng.usize(8..40));
+        let (x, w) = (noise(rng, DType::F64, &[rows, columns]), noise(rng, DType::F64, &[columns, rows]));
+        for extent in [rows.to_string(), "$n".into()] {
+            let each = format!("tensor [i < {extent}, j < {columns}]");
+            for (value, sign) in [
+                ("matmul(%x, %w0)".into(), "vectorize("),
+                ("onnx.Gemm(%x, %x; transB = 1)".into(), "vectorize_reductions"),
+                ("softmax(%x; axis = 1)".into(), "vectorize_reductions"),
+                (format!("{each} (%x[i, j - 3] ?? 2) + (%x[i, 2 * j] ?? 1)"), "vectorize("),
+                (format!("{each} select(%x[i, j] < 0, f64(j), sqrt(%x[i, j]))"), "vectorize("),
+                (format!("{each} select(f32(%x[i, j]) < 0.5, %x[i, j], 0)"), "vectorize("),
+            ] {
+                let (ty, value): (_, String) = (format!("f64[{extent}, {columns}]"), value);
+                check_declared(&Options::default(), &value, (&x, &ty), std::slice::from_ref(&w), sign, 1e-12);
+            }
+        }
+    });
+}
+
+#[test]
 fn a_wide_strip_may_need_more_than_its_registers() {
     let terms = Vec::from_iter((0..40).map(|n| format!("%x[{n}, j]")));
     let value = format!("tensor [j < 100] ({}) * max({})", terms.join(" + "), terms.join(" - ") + ", 0");

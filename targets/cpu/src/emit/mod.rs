@@ -25,7 +25,7 @@ use tenon_microkernels::Isa;
 
 use crate::kernel::{Interface, Parameter};
 use crate::microkernel::Call;
-use control::Values;
+use control::{Bundle, VECTOR_BYTES, Values};
 
 /// Data may be unaligned, and every access is in range.
 const DATA: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -200,19 +200,19 @@ impl Emitter<'_> {
             Ok(())
         };
         let Some(axis) = op.loops.iter().rposition(|it| it.extent != Expr::ONE) else { return self.scoped(one) };
-        let unroll = match self.schedule {
+        let bundle = match self.schedule {
             Schedule::Vectorize(unroll) if result.strides[axis] == Expr::ONE => {
-                vector::fitting_unroll(unroll, &op.loops[axis], &op.body)
+                Bundle::fitting(unroll, &op.loops[axis], &op.body)
             }
-            _ => 0,
+            _ => None,
         };
         self.nest(&op.loops[..axis], &mut |this| {
             this.hoist_reads(&op.body, op.loops[axis].id)?;
-            this.split_loop(&op.loops[axis], unroll, &mut |this, bundle| {
+            this.split_loop(&op.loops[axis], bundle, &mut |this, bundle| {
                 let Some(bundle) = bundle else { return one(this) };
                 let (vectors, address) = (this.vectors(&op.body, bundle)?, this.address(result, &offset));
                 for (position, vector) in vectors.into_iter().enumerate() {
-                    this.builder.ins().store(DATA, vector, address, vector::BYTES * position as i32);
+                    this.builder.ins().store(DATA, vector, address, (VECTOR_BYTES * position) as i32);
                 }
                 Ok(())
             })

@@ -7,8 +7,8 @@ use smallvec::smallvec;
 use tenon_ir::{Access, DType, Expr, Function, Node, Read, Reduce, Result, Scalar, Schedule};
 
 use super::arithmetic::machine_type;
-use super::control::Values;
-use super::{DATA, Emitter, vector};
+use super::control::{Bundle, Values};
+use super::{DATA, Emitter};
 
 /// How far back a value is looked for. Beyond that it is computed again, and hoisting shares what is pure.
 const RECALL: usize = 256;
@@ -136,15 +136,16 @@ impl Emitter<'_> {
         let (innermost, outer) = reduce.loops.split_last().expect("a reduction has a loop");
         let mut nested = false;
         reduce.body.walk(&mut |part| nested |= matches!(part.node(), Node::Reduce(_)));
-        let vectors = match self.schedule {
-            Schedule::VectorizeReductions(unroll) if !nested => vector::fitting_unroll(unroll, innermost, &reduce.body),
-            _ => 0,
+        let bundle = match self.schedule {
+            Schedule::VectorizeReductions(unroll) if !nested => Bundle::fitting(unroll, innermost, &reduce.body),
+            _ => None,
         };
         let identity = self.number(combiner.identity(wide).expect("a combiner has an identity"));
-        let (total, partial) = (self.variable(identity), self.accumulators(combiner, vectors));
+        let total = self.variable(identity);
+        let partial = bundle.map_or_else(Vec::new, |bundle| self.accumulators(combiner, bundle));
         self.nest(outer, &mut |this| {
             this.hoist_reads(&reduce.body, innermost.id)?;
-            this.split_loop(innermost, vectors, &mut |this, bundle| {
+            this.split_loop(innermost, bundle, &mut |this, bundle| {
                 if let Some(bundle) = bundle {
                     return this.accumulate(combiner, &partial, &reduce.body, bundle);
                 }
@@ -154,7 +155,7 @@ impl Emitter<'_> {
                 Ok(())
             })
         })?;
-        if let Some(lanes) = self.across_lanes(combiner, &partial) {
+        if let Some(lanes) = bundle.and_then(|bundle| self.across_lanes(combiner, &partial, bundle)) {
             self.combine_into(total, combiner, wide, lanes);
         }
         let total = self.builder.use_var(total);

@@ -1,29 +1,24 @@
-//! Expressions of f32, a bundle of vectors at a time. A part with no vector form is computed lane by lane.
+//! Expressions of f32 or f64, a bundle of vectors at a time. A part with no vector form is computed lane by lane.
 
 use cranelift_codegen::ir::condcodes::FloatCC;
-use cranelift_codegen::ir::types::{F32, F32X4};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, types::I64};
 use cranelift_frontend::Variable;
 use smallvec::smallvec;
-use tenon_ir::{Access, DType, Expr, Function, Loop, Node, Read, Reduce, Result, Scalar};
+use tenon_ir::{Access, Expr, Function, Node, Read, Reduce, Result, Scalar};
 
-use super::control::{Bundle, LANES, Values};
+use super::arithmetic::machine_type;
+use super::control::{Bundle, VECTOR_BYTES, Values};
 use super::{DATA, Emitter};
 
-/// The size of a vector.
-pub const BYTES: i32 = 4 * LANES as i32;
-
-/// How many vectors to put in a bundle: as many as were asked for and can fit the loop, or none if it is not f32.
-pub fn fitting_unroll(wanted: u32, along: &Loop, body: &Scalar) -> usize {
-    let fitting = (along.extent.range().high / LANES as i128).clamp(0, wanted.into());
-    if body.dtype() == DType::F32 { fitting as usize } else { 0 }
+fn vector_type(bundle: Bundle) -> ir::Type {
+    machine_type(bundle.dtype).by(bundle.lanes() as u32).expect("the lanes are a power of two")
 }
 
 impl Emitter<'_> {
     pub(super) fn vectors(&mut self, scalar: &Scalar, bundle: Bundle) -> Result<Values> {
         if !scalar.uses(bundle.along) {
             let value = self.scalar(scalar)?;
-            return Ok(smallvec![self.builder.ins().splat(F32X4, value); bundle.vectors]);
+            return Ok(smallvec![self.builder.ins().splat(vector_type(bundle), value); bundle.vectors]);
         }
         self.remembered(scalar, bundle.vectors, |this| {
             let direct = match scalar.node() {
@@ -37,13 +32,13 @@ impl Emitter<'_> {
     }
 
     /// Vectors that start a reduction.
-    pub(super) fn accumulators(&mut self, combiner: Function, vectors: usize) -> Vec<Variable> {
+    pub(super) fn accumulators(&mut self, combiner: Function, bundle: Bundle) -> Vec<Variable> {
         let accumulator = |_| {
-            let identity = self.number(combiner.identity(DType::F32).expect("a combiner has an identity"));
-            let identity = self.builder.ins().splat(F32X4, identity);
+            let identity = self.number(combiner.identity(bundle.dtype).expect("a combiner has an identity"));
+            let identity = self.builder.ins().splat(vector_type(bundle), identity);
             self.variable(identity)
         };
-        (0..vectors).map(accumulator).collect()
+        (0..bundle.vectors).map(accumulator).collect()
     }
 
     pub(super) fn accumulate(
@@ -62,12 +57,19 @@ impl Emitter<'_> {
     }
 
     /// Combines every lane of some accumulators; `None` if there are none.
-    pub(super) fn across_lanes(&mut self, combiner: Function, totals: &[Variable]) -> Option<ir::Value> {
+    pub(super) fn across_lanes(
+        &mut self,
+        combiner: Function,
+        totals: &[Variable],
+        bundle: Bundle,
+    ) -> Option<ir::Value> {
         let vectors: Values = totals.iter().map(|&total| self.builder.use_var(total)).collect();
         let vector = vectors.into_iter().reduce(|a, b| self.combine(combiner, a, b))?;
-        let [a, b, c, d] = [0, 1, 2, 3].map(|lane| self.builder.ins().extractlane(vector, lane));
-        let halves = [[a, b], [c, d]].map(|pair| self.apply(combiner, DType::F32, &pair));
-        Some(self.apply(combiner, DType::F32, &halves))
+        let mut parts: Values = (0..bundle.lanes() as u8).map(|n| self.builder.ins().extractlane(vector, n)).collect();
+        while parts.len() > 1 {
+            parts = parts.chunks(2).map(|pair| self.apply(combiner, bundle.dtype, pair)).collect();
+        }
+        parts.pop()
     }
 
     fn combine(&mut self, function: Function, a: ir::Value, b: ir::Value) -> ir::Value {
@@ -76,7 +78,7 @@ impl Emitter<'_> {
         }
         // All ones is a NaN, so this is three instructions where Cranelift's own `fmax` is eight.
         let (chosen, is_nan) = (self.prefer_second(function, a, b), self.builder.ins().fcmp(FloatCC::Unordered, a, a));
-        let nan = self.as_floats(is_nan);
+        let nan = self.typed_like(a, is_nan);
         self.builder.ins().bor(chosen, nan)
     }
 
@@ -84,12 +86,13 @@ impl Emitter<'_> {
     fn prefer_second(&mut self, function: Function, a: ir::Value, b: ir::Value) -> ir::Value {
         let (low, high) = if function == Function::Min { (a, b) } else { (b, a) };
         let first_wins = self.builder.ins().fcmp(FloatCC::LessThan, low, high);
-        let mask = self.as_floats(first_wins);
+        let mask = self.typed_like(a, first_wins);
         self.builder.ins().bitselect(mask, a, b)
     }
 
-    fn as_floats(&mut self, mask: ir::Value) -> ir::Value {
-        self.builder.ins().bitcast(F32X4, MemFlagsData::new().with_endianness(ir::Endianness::Little), mask)
+    fn typed_like(&mut self, vector: ir::Value, mask: ir::Value) -> ir::Value {
+        let ty = self.builder.func.dfg.value_type(vector);
+        self.builder.ins().bitcast(ty, MemFlagsData::new().with_endianness(ir::Endianness::Little), mask)
     }
 
     fn apply_vectors(&mut self, function: Function, arguments: &[Scalar], bundle: Bundle) -> Result<Option<Values>> {
@@ -119,7 +122,7 @@ impl Emitter<'_> {
         let condition = &arguments[0];
         let masks = match condition.node() {
             _ if !condition.uses(bundle.along) => None,
-            Node::Apply(comparison, sides) if sides[0].dtype() == DType::F32 => {
+            Node::Apply(comparison, sides) if sides[0].dtype() == bundle.dtype => {
                 self.apply_vectors(*comparison, sides, bundle)?
             }
             _ => return Ok(None),
@@ -127,7 +130,7 @@ impl Emitter<'_> {
         let (yes, no) = (self.vectors(&arguments[1], bundle)?, self.vectors(&arguments[2], bundle)?);
         let one = |position: usize| match &masks {
             Some(masks) => {
-                let mask = self.as_floats(masks[position]);
+                let mask = self.typed_like(yes[position], masks[position]);
                 Ok(self.builder.ins().bitselect(mask, yes[position], no[position]))
             }
             None => self
@@ -141,7 +144,7 @@ impl Emitter<'_> {
         if reduce.loops.iter().any(|it| it.extent.uses(bundle.along)) {
             return Ok(None);
         }
-        let totals = self.accumulators(reduce.combiner, bundle.vectors);
+        let totals = self.accumulators(reduce.combiner, bundle);
         self.nest(&reduce.loops, &mut |this| this.accumulate(reduce.combiner, &totals, &reduce.body, bundle))?;
         Ok(Some(totals.into_iter().map(|total| self.builder.use_var(total)).collect()))
     }
@@ -160,7 +163,7 @@ impl Emitter<'_> {
         };
         let step = Access::offset(&steps, strides);
         let load = |this: &mut Self| this.load_vectors(read, &step, bundle);
-        let reaches = doubtful.iter().map(|&axis| (axis, &steps[axis] * Expr::from(bundle.vectors * LANES - 1)));
+        let reaches = doubtful.iter().map(|&axis| (axis, &steps[axis] * Expr::from(bundle.positions() - 1)));
         let Some(inside) = self.in_range(read, reaches)? else { return load(self).map(Some) };
         let all_or_none = doubtful.iter().all(|&axis| steps[axis] == Expr::ZERO);
         let border = |this: &mut Self| match &read.default {
@@ -175,33 +178,36 @@ impl Emitter<'_> {
         if *step == Expr::ONE {
             return Ok(self.consecutive_vectors(address, bundle));
         }
-        let step = self.index(&(step * Expr::from(4_i64)));
+        let step = self.index(&(step * Expr::from(bundle.dtype.size())));
         let mut next = |this: &mut Self| {
-            let element = this.builder.ins().load(F32, DATA, address, 0);
+            let element = this.builder.ins().load(machine_type(bundle.dtype), DATA, address, 0);
             address = this.builder.ins().iadd(address, step);
             element
         };
         let gather = |_| {
             let first = next(self);
-            (1..LANES as u8).fold(self.builder.ins().scalar_to_vector(F32X4, first), |vector, lane| {
-                let element = next(self);
-                self.builder.ins().insertlane(vector, element, lane)
-            })
+            (1..bundle.lanes() as u8).fold(
+                self.builder.ins().scalar_to_vector(vector_type(bundle), first),
+                |vector, lane| {
+                    let element = next(self);
+                    self.builder.ins().insertlane(vector, element, lane)
+                },
+            )
         };
         Ok((0..bundle.vectors).map(gather).collect())
     }
 
     fn consecutive_vectors(&mut self, address: ir::Value, bundle: Bundle) -> Values {
-        (0..bundle.vectors as i32)
-            .map(|position| self.builder.ins().load(F32X4, DATA, address, BYTES * position))
+        (0..bundle.vectors)
+            .map(|n| self.builder.ins().load(vector_type(bundle), DATA, address, (VECTOR_BYTES * n) as i32))
             .collect()
     }
 
     fn lane_by_lane(&mut self, scalar: &Scalar, bundle: Bundle) -> Result<Values> {
-        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, BYTES as u32 * bundle.vectors as u32, 4);
+        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, (VECTOR_BYTES * bundle.vectors) as u32, 4);
         let slot = self.builder.create_sized_stack_slot(slot);
         let (lanes, first) = (self.builder.ins().stack_addr(I64, slot, 0), self.index(&bundle.along.position()));
-        let (start, end, size) = (self.integer(0), self.integer((bundle.vectors * LANES) as i64), self.integer(4));
+        let [start, end, size] = [0, bundle.positions(), bundle.dtype.size()].map(|n| self.integer(n as i64));
         // What is known of the first lane does not hold for the others.
         let known = std::mem::take(&mut self.known);
         self.known.extend(known.iter().filter(|(it, ..)| !it.uses(bundle.along)).cloned());
