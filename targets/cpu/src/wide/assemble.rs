@@ -159,6 +159,12 @@ impl Assembler {
                 operand
             }
         };
+        // A processor loads fewer vectors in a cycle than it computes with.
+        for &input in inputs {
+            if matches!(input, Vector::Constant(_)) && registers.is_worth_keeping(input, now) {
+                self.register(registers, now, input);
+            }
+        }
         let mut operands = match *inputs {
             [a] if matches!(code, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae | EVEX_Vpmovdw_ymmm256_k1z_zmm) => {
                 let a = self.register(registers, now, a);

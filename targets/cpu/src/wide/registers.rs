@@ -9,6 +9,9 @@ use super::{Step, Vector};
 /// The totals take the registers from the last downward.
 pub const REGISTERS: usize = 32;
 
+/// How many registers are left for computed vectors, however often a constant is read.
+const SPARE: usize = 8;
+
 pub struct Registers {
     held: Vec<Option<Vector>>,
     /// The steps of the block that still have to read each vector, the last first.
@@ -35,6 +38,12 @@ impl Registers {
     /// The next step, from this one, that reads a vector.
     pub fn next_reader(&self, vector: Vector, from: usize) -> Option<usize> {
         self.readers.get(&vector)?.iter().rev().copied().find(|&reader| reader >= from)
+    }
+
+    /// Whether a later step reads a vector too, and there are registers to spare.
+    pub fn is_worth_keeping(&self, vector: Vector, now: usize) -> bool {
+        let free = || self.held.iter().filter(|held| held.is_none_or(|it| self.next_reader(it, now).is_none()));
+        self.find(vector).is_none() && self.next_reader(vector, now + 1).is_some() && free().nth(SPARE).is_some()
     }
 
     /// Gives a vector a register that this step does not read, and returns what had to leave it.
