@@ -107,6 +107,15 @@ def test_errors_name_their_cause(tmp_path):
             tenon.InferenceSession(arguments[0], patterns=arguments[1])
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell's background job starts with the signal ignored, and Python leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_other_threads_run_meanwhile_and_ctrl_c_ends_a_loop():
     counter, x = session(COUNTER), np.zeros((64, 64), np.float32)
     # The timer needs the interpreter lock to send the signal.
