@@ -13,6 +13,9 @@ param min_thread_rows = 48
 # The work, in scalar operations, that pays for waking one more thread.
 param work_per_thread = 40000
 
+# The width that the second-level cache would need for a product of one row not to wait for its weights.
+param unhindered_width = 192
+
 rule tile_dispatch: exact in dispatch
   v @ (tensor [..] _)
   if is_output(v) or not can_fuse(v) and not any(is_structured(u) for u in users(v))
@@ -25,7 +28,7 @@ fn work(v) =
   else trips(v) * (size(body(v)) + (if is_costly(v) then 4 else 0))
 
 # Loading the weights takes as long as multiplying a few rows by them, so fewer rows are no faster.
-fn timed_rows(v) = max(prod(take(shape(v), -1)), 192 // level_2_width)
+fn timed_rows(v) = max(prod(take(shape(v), -1)), unhindered_width // level_2_width)
 
 # The axis and size of each tile loop. Only an axis that every member runs in step with is cut, so that nothing is
 # computed twice, cheap clones aside.

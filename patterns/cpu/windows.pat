@@ -17,10 +17,10 @@ rule separate_window: real
   let [along] = [i for i in moving_loops(v) if uses(j[axis], i)]
   let strips = tensor [..p < splice(shape(x), axis, [extent(along)])]
     reduced_like(total, [extent(k)], at ->
-      read_or(default, x, splice(p, axis, [substitute(j[axis], [along, k], [p[axis], ..at])])))
+      x[..splice(p, axis, [substitute(j[axis], [along, k], [p[axis], ..at])])] ?? default)
   if not known(trips(strips) > trips(v))
   => with_part(v, total, reduced_like(total, [extent(other) for other in others], at ->
-    substitute(read_or(default, strips, splice(j, axis, [along])), others, at)))
+    substitute(strips[..splice(j, axis, [along])] ?? default, others, at)))
 
 # How far apart the windows are on the axis that a loop of theirs walks; none unless there are several, at equal steps.
 fn window_step(v, indices, k) = first(
@@ -28,5 +28,3 @@ fn window_step(v, indices, k) = first(
   for i in moving_loops(v)
   let step = stride(index, i)
   if step != none and is_static(step) and step > 0)
-
-fn read_or(default, x, j) = if default is none then x[..j] else x[..j] ?? default
