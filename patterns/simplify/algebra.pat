@@ -16,26 +16,47 @@ rule square: exact
 rule cube: real
   y @ pow(x, 3) if shape(x) == shape(y) => x * x * x
 
-# Vectors have these two functions. The error grows with the logarithm of the result, to at most 5e-6.
+# Vectors have roots, logarithms and exponentials. Only an exponent in steps of 1/128 can have an exact power other
+# than 0, 1 and infinity. For the others, the error grows with the logarithm of the result, to at most 5e-6.
 rule fractional_power: real
   y @ pow(x, exponent)
   if dtype(x) == f32 and shape(x) == shape(y)
   let [c] = contents(exponent)
-  if floor(c) != c and abs(c) < 1e6
-  => if c == 0.5 then sqrt(x) else exp(log(select(equal(x, -inf), inf, x)) * c)
+  if floor(c) != c and (if floor(128 * c) == 128 * c then abs(c) < 4 else abs(c) < 1e6)
+  let base = select(equal(x, -inf), inf, x)
+  => if c == 0.5 then sqrt(x)
+    else if floor(128 * c) != 128 * c then exp(log(base) * c)
+    else if c < 0 then 1 / power_by_roots(base, -c)
+    else power_by_roots(base, c)
 
-# The bounds keep the reciprocal a normal number.
-rule divide_by_constant: real
+# No factor is further from 1 than the result is, so none overflows before it does.
+fn power_by_roots(x, c) =
+  if c == 1 then x else if c > 1 then x * power_by_roots(x, c - 1) else power_by_roots(sqrt(x), 2 * c)
+
+# Any other reciprocal is rounded, and 21 * (1 / 7) is more than 3. The bounds keep it a normal number.
+rule divide_by_constant: exact
   y @ (x / divisor)
+  if dtype(x) in [f32, f64] and shape(x) == shape(y)
+  let [c] = contents(divisor)
+  if is_power_of_two(c) and 1e-30 < abs(c) and abs(c) < 1e30
+  => x * (1 / c)
+
+# The last bit of its argument is lost in the rounding of `erf` itself. This is how a GELU is exported.
+rule scale_error_function: real
+  y @ erf(x / divisor)
   if dtype(x) == f32 and shape(x) == shape(y)
   let [c] = contents(divisor)
   if 1e-30 < abs(c) and abs(c) < 1e30
-  => x * (1 / c)
+  => erf(x * (1 / c))
 
-# A root is zero or far from it, so its reciprocal cannot overflow. One division for each row replaces one
-# for each element.
+# A normalisation takes one division for each row, and not for each element. With such an epsilon its result is not
+# exact anyway. A root is zero or far from it, so its reciprocal cannot overflow.
 rule divide_by_root: real
-  y @ (x / root @ sqrt(_)) if dtype(x) == f32 and not known(shape(root) == shape(y)) => x * (1 / root)
+  y @ (x / root @ sqrt(_ + epsilon))
+  if dtype(x) == f32 and not known(shape(root) == shape(y))
+  let [c] = contents(epsilon)
+  if is_rounded(c)
+  => x * (1 / root)
 
 rule drop_cast: exact
   cast(x, T) if dtype(x) == T => x

@@ -172,7 +172,7 @@ fn float_function(function: Function, dtype: DType, a: &str, b: &str) -> String 
         Function::Sub => infix("-"),
         Function::Mul => infix("*"),
         Function::Div => infix("/"),
-        Function::Abs | Function::Sqrt | Function::Floor | Function::Ceil | Function::Round => format!("{name}({a})"),
+        Function::Abs | Function::Floor | Function::Ceil => format!("{name}({a})"),
         _ if function.arity() == 1 => format!("{name}_{dtype}({a})"),
         _ => format!("{name}_{dtype}({a}, {b})"),
     }

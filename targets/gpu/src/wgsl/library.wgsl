@@ -21,6 +21,24 @@ fn div_f32(a: f32, b: f32) -> f32 {
   let better = rough + rest / b;
   return select(better, rough, is_nan_f32(better) | (rest == 0));
 }
+fn div_f64(a: f64, b: f64) -> f64 { return a / b; }
+
+// So may a root, and that of a square must be exact.
+fn sqrt_f32(x: f32) -> f32 {
+  let rough = sqrt(x);
+  let rest = fma(-rough, rough, x);
+  let better = rough + rest / (2 * rough);
+  return select(better, rough, is_nan_f32(better) | (rest == 0) | (rough == 0));
+}
+fn sqrt_f64(x: f64) -> f64 { return sqrt(x); }
+
+// A driver may round a half toward zero, or away from it.
+fn round_FLOAT(x: FLOAT) -> FLOAT {
+  let below = floor(abs(x));
+  let rest = abs(x) - below;
+  let is_odd = floor(below * 0.5) != below * 0.5;
+  return with_sign_FLOAT(select(below, below + 1, (rest > 0.5) | ((rest == 0.5) & is_odd)), x);
+}
 
 // A driver may fold a constant infinity or NaN as if there were none. It cannot know that the launch's number is even.
 fn f32_of_bits(bits: u32) -> f32 { return bitcast<f32>(bits | (u32(given[0].x) & 1u)); }
@@ -140,17 +158,23 @@ fn atan_FLOAT(x: FLOAT) -> FLOAT {
   return with_sign_FLOAT(select(4 * t * sum, 1.5707963267948966 - 4 * t * sum, abs(x) > 1), x);
 }
 
-// WGSL's own is not defined for a negative base. A small whole power is multiplied out, so that it can be exact.
+// WGSL's own is not defined for a negative base. A small power in steps of 1/128 is multiplied out from roots, so that
+// it can be exact.
 fn pow_FLOAT(a: FLOAT, b: FLOAT) -> FLOAT {
   if (b == 0 && !is_nan_FLOAT(b)) | (a == 1 && !is_nan_FLOAT(a)) { return 1; }
   if is_nan_FLOAT(a) | is_nan_FLOAT(b) { return nan_FLOAT(); }
   let is_whole = floor(b) == b;
-  if is_whole && abs(b) < 64 {
+  if a < 0 && !is_whole && abs(a) != infinity_FLOAT() { return nan_FLOAT(); }
+  if floor(128 * b) == 128 * b && abs(b) < 64 {
     var power = FLOAT(1);
     for (var bit = 32; bit > 0; bit /= 2) { power = power * power * select(1, a, (i32(abs(b)) & bit) != 0); }
-    return select(power, 1 / power, b < 0);
+    var root = abs(a);
+    for (var rest = i32(128 * abs(b)) & 127; rest != 0; rest = (2 * rest) & 127) {
+      root = sqrt_FLOAT(root);
+      power = abs(power) * select(1, root, rest >= 64);
+    }
+    return select(power, div_FLOAT(1, power), b < 0);
   }
-  if a < 0 && !is_whole && abs(a) != infinity_FLOAT() { return nan_FLOAT(); }
   let magnitude = select(exp_FLOAT(b * log_FLOAT(abs(a))), 1, abs(a) == 1);
   return select(magnitude, -magnitude, is_negative_FLOAT(a) && is_whole && floor(b * 0.5) != b * 0.5);
 }
@@ -179,7 +203,7 @@ fn widened(code: u32, width: u32, bias: i32, sign_bit: u32, greatest: u32, infin
 }
 fn narrowed(x: f32, width: u32, bias: i32, sign_bit: u32, greatest: u32, infinity: u32, nan: u32) -> u32 {
   let exponent = clamp(i32(extractBits(bitcast<u32>(x), 23u, 8u)) - 127, 1 - bias, 32);
-  let steps = round(min(abs(x), 1e9) * bitcast<f32>(u32(i32(width) - exponent + 127) << 23u));
+  let steps = round_f32(min(abs(x), 1e9) * bitcast<f32>(u32(i32(width) - exponent + 127) << 23u));
   let rounded = (u32(exponent + bias - 1) << width) + u32(steps);
   let overflow = select(select(greatest, nan, nan != 0xffffffffu), infinity, infinity != 0xffffffffu);
   let magnitude = select(rounded, overflow, rounded > greatest);
