@@ -3,6 +3,7 @@
 use tenon_ir::{Expr, Graph, OpKind, Schedule, Spread, Touch, Type, Value, bail, ensure, transform};
 
 use super::builtins;
+use super::control::tentatively;
 use super::graph::inputs;
 use crate::stop::{Outcome, Stop};
 use crate::{Datum, Session};
@@ -13,6 +14,7 @@ const MAX_UNROLL: usize = 16;
 builtins! {
     replace(_, old, new) => edit(&old.tensors()?, &new.tensors()?)?,
     expand(session, tensor) => expand(session, tensor.tensor()?)?,
+    with_inputs(session, tensor, operands) => with_inputs(session, tensor.tensor()?, &operands.tensors()?)?,
     inline(session, consumer, producer) => act(session, &[consumer, producer], |graph, it| transform::inline(graph, it[0], it[1]))?,
     dispatch(session, root, members) => act(session, &[root, members], |graph, it| transform::wrap_dispatch(graph, it[0], &it[1..]))?,
     global(session, root, members) => act(session, &[root, members], |graph, it| transform::wrap_global(graph, it[0], &it[1..]))?,
@@ -62,6 +64,15 @@ fn expand(session: &mut Session, tensor: Value) -> Outcome<Datum> {
     };
     let results = session.expand_named(&named, &operands)?.tensors()?;
     all_results(session, tensor, &results)
+}
+
+fn with_inputs(session: &mut Session, tensor: Value, operands: &[Value]) -> Outcome<Datum> {
+    let count = inputs(session, tensor)?.len();
+    ensure!(operands.len() == count, "the op has {count} inputs, not {}", operands.len());
+    let Some(OpKind::Named(named)) = session.graph.kind(tensor).cloned() else {
+        return Err(Stop::refused(tenon_ir::Error("a core op is no use of an operator".into())));
+    };
+    Ok(tentatively(session, |session| session.draft_again(&named, operands))?.tensors()?.into_iter().collect())
 }
 
 fn clone_into(session: &mut Session, dispatch: &Datum, producers: &Datum) -> Outcome<Datum> {

@@ -16,7 +16,7 @@ builtins! {
 }
 
 /// Makes any failure a refusal that leaves no trace, so that a definition can try another way.
-fn tentatively<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Outcome<T>) -> Outcome<T> {
+pub(super) fn tentatively<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Outcome<T>) -> Outcome<T> {
     let (mark, trips) = (session.mark(), session.staging.trips.len());
     work(session).map_err(|stop| {
         session.retreat(mark);
@@ -83,7 +83,7 @@ fn choose(session: &mut Session, condition: Value, branches: [&Datum; 2]) -> Out
     let is_one = session.equal(&ty.count().into(), &Expr::ONE.into()).and_then(|it| session.assume(&it))?;
     ensure!(ty.dtype == DType::Bool && is_one, "a condition must be one bool, but it is {ty}");
     if session.graph.contents(condition).is_none()
-        && !is_option(session, condition)
+        && !(session.defining && is_option(session, condition))
         && let Ok(results) = tentatively(session, |session| choose_at_run_time(session, condition, branches))
     {
         return Ok(results);

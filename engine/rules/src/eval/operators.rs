@@ -74,6 +74,13 @@ impl Session<'_> {
         self.define(self.operator_named(&named.name)?, spread_operands(named, operands), attributes)
     }
 
+    /// Drafts the same use of an operator on other operands.
+    pub(crate) fn draft_again(&mut self, named: &Named, operands: &[Value]) -> Outcome<Datum> {
+        let attributes = named.attributes.iter().map(|(_, it)| Datum::from_attribute(&mut self.graph, it));
+        let attributes = attributes.enumerate().collect();
+        self.draft_named(self.operator_named(&named.name)?, &spread_operands(named, operands), attributes)
+    }
+
     fn define(&mut self, id: usize, mut arguments: Vec<Datum>, attributes: Vec<Datum>) -> Outcome<Datum> {
         let (signature, definition) = (self.library.signature(id)?, self.library.definition(id)?);
         if signature.is_variadic() {
