@@ -25,6 +25,7 @@ pub mod routine;
 mod scalar;
 mod spread;
 mod structured;
+mod temporaries;
 mod tensor;
 pub mod transform;
 mod types;

@@ -2,10 +2,12 @@
 
 #![expect(missing_docs, reason = "the fields say what they are")]
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::temporaries::DoubtfulExtent;
 use crate::{
     Bindings, Contents, Error, Expr, Graph, Number, OpData, OpKind, Primitive, Region, Result, Scalar, Segment, Tensor,
     Type, bail, ensure,
@@ -37,6 +39,8 @@ pub struct Routine {
     pub outputs: Vec<(Place, Type)>,
     /// The two types of each reshape, whose counts must agree.
     views: Vec<(Type, Type)>,
+    /// For each kernel, the extents inside it that must be checked.
+    doubts: BTreeMap<usize, Vec<DoubtfulExtent>>,
 }
 
 /// A routine's sizes for some values of the symbols.
@@ -159,6 +163,7 @@ impl Lowering {
                     self.kernels.push(kernel.clone());
                     self.kernels.len() - 1
                 });
+                routine.doubts.entry(kernel).or_insert_with(|| DoubtfulExtent::all_in(&op.kind));
                 let always = matches!(op.kind, OpKind::Primitive(Primitive::Scatter(_)));
                 routine.launch(
                     Launch { kernel, operands, result: routine.buffers.len(), always, origin: origin.cloned() },
@@ -234,7 +239,7 @@ impl Routine {
             .copied()
     }
 
-    /// Works out all that follows from the values of the symbols.
+    /// Works out all that follows from the values of the symbols. It fails if any tensor would have a negative extent.
     pub fn extents(&self, bindings: &Bindings) -> Result<Extents> {
         let size = |ty: &Type| Tensor::byte_size(ty.dtype, &bindings.shape(ty)?);
         for (from, to) in &self.views {
@@ -245,6 +250,7 @@ impl Routine {
                 bindings.shape(to)?
             );
         }
+        self.doubts.values().flatten().try_for_each(|doubt| doubt.check(bindings))?;
         let element = |it: &Scalar| match it.as_extent() {
             Some(extent) => bindings.evaluate(extent).map(Number::from),
             None => Ok(it.as_number().expect("an element of a literal is a number or an extent")),

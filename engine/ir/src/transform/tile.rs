@@ -105,10 +105,10 @@ fn part_read(graph: &Graph, tensor: Value, users: &[Value]) -> Result<Part> {
     let axis_part = |(axis, extent): (usize, &Expr)| {
         let first = stretches.first().and_then(|read| read[axis].clone());
         let shared = first.filter(|first| stretches.iter().all(|read| read[axis].as_ref() == Some(first)));
-        match shared.filter(|(low, high)| low.is_nonnegative() && high.is_less_than(extent)) {
-            Some((low, high)) => (low.clone(), high - low + Expr::ONE),
-            None => (Expr::ZERO, extent.clone()),
-        }
+        let inside = shared.filter(|(low, high)| low.is_nonnegative() && high.is_less_than(extent));
+        // The ends may cross if a loop is empty.
+        let part = inside.map(|(low, high)| (low.clone(), high - low + Expr::ONE));
+        part.filter(|(_, length)| length.is_nonnegative()).unwrap_or_else(|| (Expr::ZERO, extent.clone()))
     };
     Ok(graph.ty(tensor).shape.iter().enumerate().map(axis_part).collect())
 }

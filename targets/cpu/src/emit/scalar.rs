@@ -64,7 +64,7 @@ impl Emitter<'_> {
     ) -> Result<Option<ir::Value>> {
         let (shape, mut all) = (self.operands[read.tensor as usize].ty.shape.clone(), None);
         for (axis, reach) in reaches {
-            let (first, extent) = (self.scalar(&read.indices[axis])?, self.index(&shape[axis].greater(&Expr::ZERO)));
+            let (first, extent) = (self.scalar(&read.indices[axis])?, self.index(&shape[axis]));
             let last =
                 (reach != Expr::ZERO).then(|| self.index(&reach)).map(|reach| self.builder.ins().iadd(first, reach));
             for index in [first].into_iter().chain(last) {

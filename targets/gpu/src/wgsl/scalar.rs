@@ -97,7 +97,7 @@ impl Writer<'_> {
         for (index, extent) in read.indices.iter().zip(view.ty.shape.iter()) {
             let looked_up = index.as_index().is_none().then(|| self.values(index, points)).transpose()?;
             let is_inside = index.as_index().is_some_and(|index| index.is_within(extent));
-            let limit = (!is_inside).then(|| self.index(&extent.greater(&Expr::ZERO)));
+            let limit = (!is_inside).then(|| self.index(extent));
             for (n, point) in points.iter().enumerate() {
                 // Unsigned, so that a negative index is out of range too.
                 let (position, unsigned) = match (index.as_index(), &looked_up) {
