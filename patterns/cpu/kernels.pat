@@ -101,7 +101,7 @@ param windows_together = 8
 
 rule block_windows: real in tiles
   v @ (tensor [..] _)
-  if wide_strips == 1 and not is_scheduled(v) and is_reduction(v) and has_window(v)
+  if wide_strips == 1 and not is_scheduled(v) and is_reduction(v) and shares_windows(v)
   let [.., across, _] = moving_loops(v)
   let n = extent(across)
   let size = if is_static(n) and n > 0 then ceil_div(n, ceil_div(n, windows_together)) else windows_together

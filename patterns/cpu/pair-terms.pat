@@ -2,6 +2,7 @@
 #
 # Its rounding errors are relative to a row's greatest element times a typical weight, and not to each term. That is
 # much the same if the weights are all of about one size. Sparse ones may pick out the small elements of a row.
+# Whole numbers would no longer sum exactly.
 
 # The fewest terms and columns that pay for the copy of the left factor, and the most terms for which it stays in cache.
 param min_paired_terms = 192
@@ -35,5 +36,5 @@ rule pair_terms: real
   let columns_first = uses(outermost, lane)
   if known(count(w) == terms(v) * extent(column))
   if known(shape(w)[0] == (if columns_first then extent(column) else terms(v)))
-  if is_even(w, columns_first)
+  if is_learnt(w) and is_even(w, columns_first)
   => hint(v, "even weights")

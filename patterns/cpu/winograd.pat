@@ -1,5 +1,9 @@
 # Winograd's minimal filtering, as Lavin and Gray apply it to 3x3 convolutions. A tile of m by m results takes
-# (m + 2)^2 multiplications for each pair of channels, and not 9 m^2. A NaN or an infinity spreads to its whole tile.
+# (m + 2)^2 multiplications for each pair of channels, and not 9 m^2.
+#
+# In a tile of 2, each result is made only from its own window. In a tile of 4, pixels from outside the window are added
+# and taken off again, which leaves their rounding errors and their NaN. So each run first looks at the image, and
+# convolves it directly unless the pixels of every tile are finite and of about one size.
 
 # The fewest channels, in and out, that pay for the transforms.
 param min_channels = 32
@@ -9,6 +13,9 @@ param min_pixels = [400, 100]
 
 # The most that one convolution's weights may grow to.
 param max_weight_bytes = 10 MiB
+
+# How many times greater than the greatest pixel of a window any other of its tile may be.
+param max_contrast = 32
 
 # The matrices that transform the image, the filter, and the products.
 fn matrices(m) = if m == 4 then [
@@ -78,23 +85,47 @@ fn tile_size(pixels, weights) = first(
   m for [m, least] in zip([4, 2], min_pixels)
   if not known(pixels < least) and 4 * (m + 2) * (m + 2) * weights <= max_weight_bytes)
 
-# If the tiles fit the image exactly, the last transform applies the epilogue too.
+# Whether an image suits tiles of 4. It is measured in blocks of 2 by 2 pixels: each tile has nine, and each window has
+# one whole.
+fn is_smooth(x, images, height, width) = {
+  let [rows, columns] = [ceil_div(height, 4), ceil_div(width, 4)];
+  let sizes = tensor [n < images, by < 2 * rows + 1, bx < 2 * columns + 1]
+    max [i < 2, j < 2, c < shape(x)[3]] abs(pixel(x, [n, 2 * by + i, 2 * bx + j, c]));
+  # On its own, it is shared among threads.
+  let blocks = dispatch(sizes, []);
+  let suits = tensor [n < images, ty < rows, tx < columns] {
+    let greatest = max [i < 3, j < 3] blocks[n, 2 * ty + i, 2 * tx + j];
+    let least = min [i < 3, j < 3] blocks[n, min(2 * ty + i, height // 2), min(2 * tx + j, width // 2)];
+    # The transforms enlarge a pixel a hundred times, so the greatest floats would overflow.
+    greatest <= min(max_contrast * least, 1e30)
+  };
+  tensor [] min [..t < shape(suits)] suits[..t]
+}
+
+# The op v, with its sum taken in tiles. If they fit the image exactly, the last transform applies the epilogue too.
+fn in_tiles(v, total, m, x, tap) = {
+  let [[n, row, column, f], [images, height, width, filters]] = [loops(v), shape(v)];
+  let half = half_convolved(v, m, x, tap);
+  let [rows, columns, fits] = [ceil_div(height, m), ceil_div(width, m), known(height % m + width % m == 0)];
+  let tiles = tensor [image < images, ty < rows, p < m, tx < columns, q < m, filter < filters] {
+    let result = transformed(matrices(m)[2], q, b -> half[b, image, ty, p, tx, filter]);
+    if not fits then result else substitute(
+      rewrite(body(v), e -> if e is total then result else none), loops(v), [image, m * ty + p, m * tx + q, filter])
+  };
+  let results = reshape(tiles, [images, rows * m, columns * m, filters]);
+  if fits then results else with_part(v, total, results[n, row, column, f])
+}
+
+# The transformed filters are rounded, so those of whole numbers are left alone.
 rule winograd: real
   v @ (tensor [n, row, column, f] whole)
-  if wide_strips == 1 and bf16_products == 0 and region() == "program"
+  if wide_strips == 1 and bf16_products == 0 and region() == "program" and hint(v) == none
   let [total @ (sum [c, dy, dx] x[..i] * w[..j])] = reductions(whole)
   if extent(dy) is 3 and extent(dx) is 3 and known(i == [n, row + dy, column + dx, c]) and dtype(v) == f32
   if is_constant(w) and not uses_any(j, [n, row, column]) and known(shape(x)[3] == extent(c))
   let [images, height, width, filters] = shape(v)
-  if known(min(extent(c), filters) >= min_channels) and is_static(extent(c) * filters)
+  if known(min(extent(c), filters) >= min_channels) and is_static(extent(c) * filters) and not is_constant(x)
   let m = tile_size(height * width, extent(c) * filters)
-  if m != none
-  let half = half_convolved(v, m, x, at -> w[..[substitute(index, [dy, dx, c, f], at) for index in j]] ?? 0)
-  let [rows, columns, fits] = [ceil_div(height, m), ceil_div(width, m), known(height % m + width % m == 0)]
-  let tiles = tensor [image < images, ty < rows, p < m, tx < columns, q < m, filter < filters] {
-    let result = transformed(matrices(m)[2], q, b -> half[b, image, ty, p, tx, filter]);
-    if not fits then result else substitute(
-      rewrite(whole, e -> if e is total then result else none), loops(v), [image, m * ty + p, m * tx + q, filter])
-  }
-  let results = reshape(tiles, [images, rows * m, columns * m, filters])
-  => if fits then results else with_part(v, total, results[n, row, column, f])
+  if m != none and is_learnt(w)
+  let tiled = in_tiles(v, total, m, x, at -> w[..[substitute(index, [dy, dx, c, f], at) for index in j]] ?? 0)
+  => if m == 2 then tiled else choose(is_smooth(x, images, height, width), _ -> [tiled], _ -> [hint(v, "direct")])

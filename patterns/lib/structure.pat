@@ -193,10 +193,13 @@ fn missing_axes(v, root) = without([axis for axis in all_axes(root) if not shape
 # How many elements of x belong to one position on the axes of `root` that are shared.
 fn row_span(x, root, shared) =
   prod([n for [n, axis] in zip(shape(x), axes_in(x, root)) if not axis in shared])
-  * (if is_product(x) or has_window(x) then 1 else terms(x))
+  * (if is_product(x) or shares_windows(x) then 1 else terms(x))
 
 # Whether a reduction is over a window, which shares its elements with the next.
 fn has_window(v) = known(terms(v) <= 1024) and any(is_filter(v, read) for read in reads(body(v)))
+
+# Whether the lanes of its vectors are neighbouring results, which then share their reads.
+fn shares_windows(v) = has_window(v) and not reduces_along_rows(v)
 
 fn can_fuse(x) = use_count(x) == 1 and not is_output(x) and name(users(x)[0]) == "tiles"
 

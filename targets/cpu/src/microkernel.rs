@@ -1,8 +1,8 @@
 //! Recognises the structured ops that a microkernel can run. Every read of one must be provably in range.
 
 use tenon_ir::{
-    Access, DType, Error, Expr, Function, Loop, Node, Read, Result, Scalar, Structured, Type, bail, dense_strides,
-    ensure,
+    Access, Atom, DType, Error, Expr, Function, Loop, Node, Read, Result, Scalar, Structured, Term, Type, bail,
+    dense_strides, ensure,
 };
 use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Terms, Unary};
 
@@ -196,6 +196,20 @@ impl Matrix {
             span = span * &along.extent;
         }
         Ok(Matrix { paired_from: Some(least), ..self })
+    }
+
+    /// Whether two calls that start at one place, with as many rows, read the same elements of the left factor.
+    pub fn has_like_rows(&self) -> bool {
+        let is_fixed = |it: &Expr| it.level().is_none();
+        // Segments may be unevenly spaced, as long as no tile or batch spaces them in its own way.
+        let is_own = |term: &Term| {
+            let term = Expr::from_terms(vec![term.clone()], 0);
+            let is_other = |atom: &Atom| matches!(atom, Atom::Loop(it) if !self.outer.contains(it));
+            !(self.outer.iter().any(|it| term.uses(it)) && term.any_atom(&mut { is_other }))
+        };
+        self.outer.iter().chain([&self.steps]).all(|it| is_fixed(&it.extent))
+            && self.left.access.strides.iter().all(is_fixed)
+            && self.left.access.start.terms().iter().all(is_own)
     }
 
     /// Makes the innermost of the outer loops part of the steps, if each of its segments follows on from the last.

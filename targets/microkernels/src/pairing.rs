@@ -45,7 +45,8 @@ pub struct Pairing {
     /// Memory for the copy, aligned for f32 at least; null for a plain product. For each row and two more, it must have
     /// the terms rounded up to a multiple of [`Pairing::MARGIN`], and that many f32 more.
     pub copy: *mut f32,
-    /// Calls with the same number, if it is not zero, have the same left factor and leave `copy` to each other.
+    /// Calls with the same number, if it is not zero, leave `copy` to each other. They have the same left factor, and
+    /// walk it in the same way but for where they start and how many rows they have.
     pub epoch: u64,
     /// All of the right factor, which is sampled for the size of its elements.
     pub weights: *const f32,

@@ -1,7 +1,7 @@
 //! Builtins that read the elements of a constant of any size.
 
 use fearless_simd::{Level, dispatch};
-use tenon_ir::{DType, OpKind, Tensor, Value};
+use tenon_ir::{DType, Number, OpKind, Tensor, Value};
 
 use super::builtins;
 use crate::stop::Outcome;
@@ -9,6 +9,7 @@ use crate::{Datum, Session};
 
 builtins! {
     any_bits(session, tensor, mask) => any_bits(session, tensor.tensor()?, mask.integer()?)?,
+    is_multiple(session, tensor, step) => is_multiple(session, tensor.tensor()?, step)?,
     exponent_spreads(session, tensor) => constant(session, tensor.tensor()?)?.and_then(exponent_spreads),
 }
 
@@ -29,6 +30,17 @@ fn any_bits(session: &Session, value: Value, mask: i64) -> Outcome<Option<bool>>
     let found = tensor.data().chunks(4096).any(has_any);
     session.done_with.filter(|_| !found).inspect(|done_with| done_with(tensor));
     Ok(Some(found))
+}
+
+fn is_multiple(session: &Session, value: Value, step: &Datum) -> Outcome<Option<bool>> {
+    let step = step.scalar(Some(DType::F64))?.as_number().ok_or_else(|| step.mismatch("a constant"))?.to_f64();
+    let divides = |element: Number| (element.to_f64() / step).fract() == 0.0;
+    Ok(match (constant(session, value)?, session.graph.contents(value)) {
+        (Some(tensor), _) => Some(tensor.numbers().all(divides)),
+        (None, contents) => {
+            contents.and_then(|it| it.iter().try_fold(true, |all, it| Some(all && divides(it.as_number()?))))
+        }
+    })
 }
 
 /// The spreads of the rows and of the columns of f32 whose first axis counts the rows.

@@ -159,7 +159,7 @@ impl Emitter<'_> {
         let is_large = self.builder.ins().icmp_imm_s(ir::condcodes::IntCC::SignedGreaterThanOrEqual, size, least);
         let fields = [
             (offset_of!(Product, pairing.copy), self.builder.ins().select(is_large, copy.base, nothing)),
-            (offset_of!(Product, pairing.epoch), left.epoch.unwrap_or(nothing)),
+            (offset_of!(Product, pairing.epoch), left.epoch.filter(|_| matrix.has_like_rows()).unwrap_or(nothing)),
             (offset_of!(Product, pairing.weights), right.base),
             (offset_of!(Product, pairing.weight_count), self.index(&right.ty.count())),
         ];
