@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use npyz::WriterBuilder;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use tenon_ir::{DType, Tensor};
-use tenon_onnx::map_file;
+use tenon_onnx::{Mappings, read_file};
 use tenon_pipeline::has_extension;
 
 use crate::Result;
@@ -39,20 +39,27 @@ pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
     match path {
         _ if path.is_dir() => read_numbered(path, "input"),
         _ if has_extension(path, "npz") => read_npz(path).map_err(in_file(path)),
-        _ if has_extension(path, "safetensors") => read_safetensors(map_file(path)?).map_err(in_file(path)),
+        _ if has_extension(path, "safetensors") => read_safetensors(read_file(path)?).map_err(in_file(path)),
         _ => Err(in_file(path)("expected a .npz or .safetensors file, or a folder of input_N.pb files")),
     }
+}
+
+/// The tensors of a `.safetensors` file. The large ones stay in it until they are [detached](Tensor::detach).
+pub(crate) fn map_weights(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let mut mappings = Mappings::default();
+    let tensors = read_safetensors(mappings.open(path)?).map_err(in_file(path))?;
+    tensors.into_iter().map(|(name, tensor)| Ok((name, mappings.adopt(tensor)?))).collect()
 }
 
 /// Reads `PREFIX_0.pb`, `PREFIX_1.pb` and so on from a folder, as far as they go.
 pub fn read_numbered(folder: &Path, prefix: &str) -> Result<Vec<(String, Tensor)>> {
     let paths = (0..).map(|number| folder.join(format!("{prefix}_{number}.pb"))).take_while(|path| path.exists());
-    paths.map(|path| tenon_onnx::decode_tensor(map_file(&path)?).map_err(in_file(&path))).collect()
+    paths.map(|path| tenon_onnx::decode_tensor(read_file(&path)?).map_err(in_file(&path))).collect()
 }
 
 /// Reads a `.npy` file.
 pub fn read_npy(path: &Path) -> Result<Tensor> {
-    decode_npy(&map_file(path)?).map_err(in_file(path))
+    decode_npy(&read_file(path)?).map_err(in_file(path))
 }
 
 /// Writes tensors to a `.npz` or `.safetensors` file, or else into a folder as `output_N.pb`.
@@ -66,9 +73,9 @@ pub(crate) fn encode(path: &Path, tensors: &[(String, Tensor)]) -> Result<Vec<(P
         _ if has_extension(path, "safetensors") => encode_safetensors(tensors),
         _ => {
             let file = |(number, (name, tensor)): (usize, &(String, _))| {
-                (path.join(format!("output_{number}.pb")), tenon_onnx::encode_tensor(name, tensor))
+                Ok((path.join(format!("output_{number}.pb")), tenon_onnx::encode_tensor(name, tensor)?))
             };
-            return Ok(tensors.iter().enumerate().map(file).collect());
+            return tensors.iter().enumerate().map(file).collect();
         }
     };
     Ok(vec![(path.into(), bytes.map_err(in_file(path))?)])

@@ -41,13 +41,12 @@ impl Backend {
         })
     }
 
-    /// `done_with` hears of each constant that need not stay in memory.
-    pub fn compile(&self, program: Program, done_with: &dyn Fn(&Tensor)) -> Result<Variant> {
+    pub fn compile(&self, program: Program) -> Result<Variant> {
         let code = match self {
             Backend::Reference => return Ok(Variant { program, code: Code::Interpreted }),
-            Backend::Cpu(cpu) => Code::Cpu(cpu.compile(&program, done_with)?.into()),
+            Backend::Cpu(cpu) => Code::Cpu(cpu.compile(&program)?.into()),
             #[cfg(feature = "gpu")]
-            Backend::Gpu(gpu, cpu) => Code::Gpu(tenon_gpu::Executable::new(gpu, cpu, &program, done_with)?.into()),
+            Backend::Gpu(gpu, cpu) => Code::Gpu(tenon_gpu::Executable::new(gpu, cpu, &program)?.into()),
         };
         Ok(Variant { program: program.interface(), code })
     }

@@ -47,7 +47,7 @@ impl Source {
             return Ok(Source::Onnx(OnnxModel::read(path)?));
         }
         let (text, beside) = (std::fs::read_to_string(path).map_err(in_file(path))?, files::weights_path(path));
-        let weights = if beside.exists() { arrays::read(&beside)? } else { Vec::new() };
+        let weights = if beside.exists() { arrays::map_weights(&beside)? } else { Vec::new() };
         Ok(Source::Text(tenon_syntax::Source { name: path.display().to_string(), text: text.into() }, weights))
     }
 

@@ -116,7 +116,7 @@ impl Exporter {
         }
         let mut program = graph.excerpt(&Vec::from_iter(values.iter().map(|value| copies[value])));
         self.compiler.expand(&mut program)?;
-        let executable = tenon_cpu::Cpu::new(self.compiler.isa, self.compiler.threads).compile(&program, &|_| {})?;
+        let executable = tenon_cpu::Cpu::new(self.compiler.isa, self.compiler.threads).compile(&program)?;
         for (value, tensor) in values.into_iter().zip(executable.run(&[], Context::default())?) {
             let constant = graph.constant(None, tensor);
             if graph.use_count(value) > 0 {

@@ -28,6 +28,7 @@ pub mod golden;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod judge;
+mod loading;
 mod model;
 mod options;
 mod profile;

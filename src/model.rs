@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use tenon_cpu::{allowing_forks, delaying_forks};
+use tenon_ir::memory::ensure_headroom;
 use tenon_ir::{Bindings, Context, Halt, Program, Shaped, Tensor, Type, bail, suggestion};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::{RunOptions, StepReport};
@@ -13,7 +15,7 @@ use tenon_rules::{Assumptions, Need, Watch};
 
 use crate::backend::{Backend, Variant};
 use crate::view::{self, Buffer, View};
-use crate::{Compiler, Error, Options, Result, Source};
+use crate::{Compiler, Error, Options, Result, Source, loading};
 
 /// How many variants are kept. The one used longest ago makes room.
 const MAX_VARIANTS: usize = 16;
@@ -62,20 +64,25 @@ struct Search {
 impl Model {
     /// Reads and compiles an ONNX file, or the text IR in a `.tenon` file.
     pub fn load(path: impl AsRef<Path>, options: &Options) -> Result<Model> {
-        Model::new(Source::read(path.as_ref())?, options)
+        delaying_forks(|| Model::new(Source::read(path.as_ref())?, options))
     }
 
     /// Compiles the contents of an ONNX file that has no external data.
     pub fn from_bytes(bytes: impl Into<Bytes>, options: &Options) -> Result<Model> {
-        Model::new(Source::Onnx(OnnxModel::from_bytes(bytes.into())?), options)
+        delaying_forks(|| Model::new(Source::Onnx(OnnxModel::from_bytes(bytes.into())?), options))
     }
 
     /// Compiles a model.
     pub fn new(source: Source, options: &Options) -> Result<Model> {
-        Model::with_compiler(Compiler::new(options)?, source, options)
+        ensure_headroom()?;
+        delaying_forks(|| Model::with_compiler(Compiler::new(options)?, source, options))
     }
 
     pub(crate) fn with_compiler(compiler: Compiler, source: Source, options: &Options) -> Result<Model> {
+        loading::detaching(compiler, source, |compiler, source| Model::build(compiler, source, options))
+    }
+
+    fn build(compiler: Compiler, source: Source, options: &Options) -> Result<Model> {
         let backend = Backend::new(&compiler)?;
         let source = source.fetching(&options.fetch)?;
         let program = match compiler.import(&source) {
@@ -236,6 +243,18 @@ impl Model {
         execute: Execute<V>,
         read: Read<V>,
     ) -> Result<Vec<V>> {
+        // A loop may go on for long, and the caller's function may wait for the thread that forks.
+        let between_trips = || allowing_forks(|| should_stop.is_some_and(|should_stop| should_stop()));
+        delaying_forks(|| self.try_variants(inputs, Some(&between_trips), execute, read))
+    }
+
+    fn try_variants<V: Shaped>(
+        &self,
+        inputs: &[&V],
+        should_stop: Option<&dyn Fn() -> bool>,
+        execute: Execute<V>,
+        read: Read<V>,
+    ) -> Result<Vec<V>> {
         let execute = &|variant: &Variant, context: Context, is_question| {
             variant.program.bind(inputs).map_err(|error| Halt::Surprised(error, Vec::new()))?;
             execute(variant, context, is_question)
@@ -281,6 +300,7 @@ impl Model {
     ) -> Result<Vec<V>> {
         let shapes: Vec<Type> = inputs.iter().map(|input| input.ty()).collect();
         for _ in 0..MAX_ATTEMPTS {
+            ensure_headroom()?;
             let (program, question) = match search.import(&self.compiler, model, &shapes) {
                 Ok(program) => (program, None),
                 Err(tenon_onnx::Error::Needs(Need::Answer(name, program), _)) => (*program, Some(name)),
@@ -304,9 +324,7 @@ impl Model {
                 }
                 (Ok(outputs), Some(name)) => {
                     // A copy, since the answer may be a view of much more.
-                    let answer = read(&outputs[0])?;
-                    let copy = Tensor::joined(answer.dtype(), answer.shape().into(), std::slice::from_ref(&answer))?;
-                    search.assumptions.answers.insert(name, copy);
+                    search.assumptions.answers.insert(name, read(&outputs[0])?.copied()?);
                 }
                 (Err(halt), _) => search.learn(halt)?,
             }
@@ -327,17 +345,12 @@ impl Model {
 
     fn compile(&self, mut program: Program, is_question: bool) -> Result<Variant> {
         self.compilations.fetch_add(1, Ordering::Relaxed);
-        let release = |weight: &Tensor| {
-            if let Source::Onnx(model) = &self.source {
-                model.release(weight);
-            }
-        };
         let limit = self.compiler.limit;
         let (watch, is_excerpt) = (
             Watch { limit, logs: limit.is_some(), ..Watch::default() },
             self.is_excerpt || is_question || limit.is_some(),
         );
-        let options = RunOptions { done_with: Some(&release), watch, is_excerpt, ..RunOptions::default() };
+        let options = RunOptions { watch, is_excerpt, ..RunOptions::default() };
         let reports = self.compiler.optimize(&mut program, options)?;
         if limit.is_some() {
             self.compiler.expand(&mut program)?;
@@ -345,7 +358,7 @@ impl Model {
         if !is_question {
             *self.reports.lock().unwrap_or_else(PoisonError::into_inner) = reports;
         }
-        self.backend.compile(program, &release)
+        self.backend.compile(program)
     }
 }
 

@@ -16,7 +16,8 @@ use crate::{Error, Result};
 pub struct View<'a> {
     dtype: DType,
     shape: Cow<'a, [usize]>,
-    data: Cow<'a, [u8]>,
+    /// It is an error if the elements had to be copied, and memory ran out.
+    data: tenon_ir::Result<Cow<'a, [u8]>>,
 }
 
 /// Room for an output.
@@ -29,12 +30,12 @@ pub struct Buffer<'a> {
 impl<'a> View<'a> {
     /// Borrows a slice.
     pub fn new<T: Element>(shape: &[usize], elements: &'a [T]) -> View<'a> {
-        View { dtype: T::DTYPE, shape: shape.to_vec().into(), data: bytemuck::cast_slice(elements).into() }
+        View { dtype: T::DTYPE, shape: shape.to_vec().into(), data: Ok(bytemuck::cast_slice(elements).into()) }
     }
 
     /// Borrows the stored form of any element type. It is little-endian, with at least a byte for each element.
     pub fn from_bytes(dtype: DType, shape: &'a [usize], data: &'a [u8]) -> View<'a> {
-        View { dtype, shape: shape.into(), data: data.into() }
+        View { dtype, shape: shape.into(), data: Ok(data.into()) }
     }
 }
 
@@ -48,8 +49,9 @@ impl<'a> From<&'a Tensor> for View<'a> {
 #[cfg(feature = "ndarray")]
 impl<'a, T: Element, D: ndarray::Dimension> From<ndarray::ArrayView<'a, T, D>> for View<'a> {
     fn from(array: ndarray::ArrayView<'a, T, D>) -> View<'a> {
-        let copied = || array.iter().flat_map(bytemuck::bytes_of).copied().collect();
-        let data = array.to_slice().map_or_else(copied, |elements| bytemuck::cast_slice(elements).into());
+        let (size, bytes) = (array.len().saturating_mul(size_of::<T>()), array.iter().flat_map(bytemuck::bytes_of));
+        let copied = || tenon_ir::memory::collected(size, bytes.copied()).map(Cow::Owned);
+        let data = array.to_slice().map_or_else(copied, |elements| Ok(bytemuck::cast_slice(elements).into()));
         View { dtype: T::DTYPE, shape: array.shape().to_vec().into(), data }
     }
 }
@@ -115,16 +117,18 @@ impl Drop for Loan {
 pub(crate) fn lend(views: &[View], run: impl FnOnce(&[&Tensor]) -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
     let loan = Loan::default();
     let tensor = |view: &View| {
+        let data = view.data.as_deref().map_err(|error| Error::Run(error.to_string()))?;
         // SAFETY: the loan is dropped while the views are still borrowed, and returns only if no `Lent` is left.
-        let data = unsafe { &*std::ptr::from_ref::<[u8]>(&view.data) };
-        Tensor::from_bytes(view.dtype, view.shape.to_vec(), Bytes::from_owner(Lent { data, _count: loan.0.clone() }))
+        let data = unsafe { &*std::ptr::from_ref::<[u8]>(data) };
+        let data = Bytes::from_owner(Lent { data, _count: loan.0.clone() });
+        Tensor::from_bytes(view.dtype, view.shape.to_vec(), data).map_err(|error| Error::Input(error.0))
     };
-    let inputs = views.iter().map(tensor).collect::<tenon_ir::Result<Vec<_>>>().map_err(|it| Error::Input(it.0))?;
+    let inputs = views.iter().map(tensor).collect::<Result<Vec<_>>>()?;
     let mut outputs = run(&inputs.iter().collect::<Vec<_>>())?;
     for output in &mut outputs {
         let data = output.data();
-        if data.is_empty() || views.iter().any(|view| view.data.as_ptr_range().contains(&data.as_ptr())) {
-            *output = Tensor::from_bytes(output.dtype(), output.shape().into(), Bytes::copy_from_slice(data))?;
+        if data.is_empty() || inputs.iter().any(|input| input.data().as_ptr_range().contains(&data.as_ptr())) {
+            *output = output.copied().map_err(|error| Error::Run(error.0))?;
         }
     }
     Ok(outputs)

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use pyo3::exceptions::PyOSError;
+use pyo3::exceptions::{PyMemoryError, PyOSError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyMapping, PyString};
 use pyo3::{IntoPyObjectExt, import_exception};
@@ -53,8 +53,9 @@ impl Session {
         let options =
             Options { target, threads, precision, pipeline, patterns, adapter, fetch, seed, ..Options::default() };
         let loaded = if let Ok(bytes) = model.cast::<PyBytes>() {
-            let bytes = bytes.as_bytes();
-            model.py().detach(|| Model::from_bytes(bytes.to_vec(), &options))
+            let bytes =
+                tenon::ir::memory::concatenated(&[bytes.as_bytes()]).map_err(|it| PyMemoryError::new_err(it.0))?;
+            model.py().detach(|| Model::from_bytes(bytes, &options))
         } else {
             let path: PathBuf = model.extract()?;
             model.py().detach(|| Model::load(path, &options))
@@ -103,7 +104,10 @@ impl Session {
         let named = pairs.iter().map(|(name, value)| Ok((name.cast::<PyString>()?.to_str()?, value)));
         let values = self.0.arrange(named.collect::<PyResult<Vec<_>>>()?).map_err(exception)?;
         let input = |(value, (name, ty)): (&Bound<'py, PyAny>, &(String, Type))| {
-            Input::new(value, ty.dtype).map_err(|error| InvalidArgument::new_err(format!("input `{name}`: {error}")))
+            Input::new(value, ty.dtype).map_err(|error| match error.is_instance_of::<PyMemoryError>(value.py()) {
+                true => error,
+                false => InvalidArgument::new_err(format!("input `{name}`: {error}")),
+            })
         };
         values.into_iter().zip(self.0.inputs()).map(input).collect()
     }

@@ -15,6 +15,7 @@ mod gpu;
 mod kernels;
 mod language;
 mod library;
+mod loading;
 mod minilm;
 mod onnx;
 mod onnx_builder;

@@ -53,7 +53,7 @@ impl Graph {
     }
 
     pub fn weight(self, name: &str, tensor: &Tensor) -> Graph {
-        Graph(self.0.bytes(5, tenon_onnx::encode_tensor(name, tensor)))
+        Graph(self.0.bytes(5, tenon_onnx::encode_tensor(name, tensor).unwrap()))
     }
 
     /// A vector of f32 that lies in another file.

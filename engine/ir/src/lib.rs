@@ -5,6 +5,7 @@
 //! Every other operator is a [`Named`] op whose meaning this crate does not know.
 
 mod access;
+mod backing;
 mod contents;
 mod control;
 mod dtype;
@@ -13,6 +14,7 @@ mod flow;
 mod function;
 mod graph;
 mod index;
+pub mod memory;
 mod mentions;
 mod minifloat;
 mod number;
@@ -32,6 +34,7 @@ mod types;
 mod verify;
 
 pub use access::{Access, dense_strides};
+pub use backing::{ForEach, MappedFile};
 pub use contents::{Contents, MAX_CONTENTS};
 pub use control::{Action, Control};
 pub use dtype::DType;

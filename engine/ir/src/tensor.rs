@@ -1,19 +1,32 @@
 //! Tensors of actual data: weights, inputs and outputs.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use bytemuck::{NoUninit, Pod};
 use bytes::Bytes;
 
+use crate::backing::Backing;
+use crate::memory::{concatenated, reserved};
 use crate::{DType, Expr, Number, Result, Type, ensure};
 
 /// An immutable, row-major, little-endian array. Clones share the data, which need not be aligned.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     data: Bytes,
+    /// The mapped file that the data is part of.
+    pub(crate) backing: Option<Arc<Backing>>,
 }
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Tensor) -> bool {
+        self.form() == other.form() && self.data == other.data
+    }
+}
+
+impl Eq for Tensor {}
 
 /// A tensor, wherever its data is.
 pub trait Shaped: Clone + From<Tensor> {
@@ -49,29 +62,37 @@ impl Tensor {
     pub fn from_bytes(dtype: DType, shape: Vec<usize>, data: Bytes) -> Result<Tensor> {
         let needed = Tensor::byte_size(dtype, &shape)?;
         ensure!(data.len() == needed, "{dtype}{shape:?} takes {needed} bytes, but there are {}", data.len());
-        Ok(Tensor { dtype, shape, data })
+        Ok(Tensor { dtype, shape, data, backing: None })
     }
 
     /// Copies elements into a tensor.
     pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Result<Tensor> {
-        Tensor::from_bytes(T::DTYPE, shape.to_vec(), Bytes::copy_from_slice(bytemuck::cast_slice(elements)))
+        Tensor::from_bytes(T::DTYPE, shape.to_vec(), concatenated(&[bytemuck::cast_slice::<T, u8>(elements)])?)
     }
 
     /// Converts numbers to `dtype` and stores them.
     pub fn from_numbers(dtype: DType, shape: Vec<usize>, numbers: impl IntoIterator<Item = Number>) -> Result<Tensor> {
         let stored = |number: Number| number.cast(dtype).to_bits().to_le_bytes().into_iter().take(dtype.size());
-        Tensor::from_bytes(dtype, shape, numbers.into_iter().flat_map(stored).collect())
+        let mut data = reserved(Tensor::byte_size(dtype, &shape)?)?;
+        data.extend(numbers.into_iter().flat_map(stored));
+        Tensor::from_bytes(dtype, shape, data.into())
     }
 
     /// Copies the elements of some tensors, one after another.
     pub fn joined(dtype: DType, shape: Vec<usize>, parts: &[Tensor]) -> Result<Tensor> {
-        let mut data = Vec::new();
-        ensure!(
-            data.try_reserve_exact(Tensor::byte_size(dtype, &shape)?).is_ok(),
-            "there is not enough memory for {dtype}{shape:?}"
-        );
+        let mut data = reserved(Tensor::byte_size(dtype, &shape)?)?;
         parts.iter().for_each(|part| data.extend_from_slice(&part.data));
         Tensor::from_bytes(dtype, shape, data.into())
+    }
+
+    /// A copy that shares its memory with nothing.
+    pub fn copied(&self) -> Result<Tensor> {
+        Tensor::from_bytes(self.dtype, self.shape.clone(), concatenated(&[&self.data])?)
+    }
+
+    /// The tensor itself if nothing else has its data, and else a copy.
+    pub fn unshared(self) -> Result<Tensor> {
+        if self.data.is_unique() { Ok(self) } else { self.copied() }
     }
 
     /// The bytes that a tensor of this type takes, or an error if it is over the limit of 1 TiB.

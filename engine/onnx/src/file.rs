@@ -11,7 +11,6 @@ use tenon_ir::{Atom, Expr, MAX_EXTENT, Symbol, Tensor, Type, bail, ensure, sugge
 
 use crate::Error;
 use crate::body::{Body, Decoder, Function, Node};
-use crate::mapping::Mappings;
 use crate::proto;
 use crate::tensor::{ExternalData, dtype};
 
@@ -22,7 +21,7 @@ pub struct OnnxModel {
     pub(crate) main: Body,
     /// The model's own functions, by the name of the operator that calls each.
     pub(crate) functions: Arc<FxHashMap<String, Function>>,
-    mappings: Mappings,
+    mapped: Vec<Tensor>,
 }
 
 impl OnnxModel {
@@ -69,9 +68,9 @@ impl OnnxModel {
         counts
     }
 
-    /// Says that a weight will not be read for now, so that its pages need not stay in memory.
-    pub fn release(&self, weight: &Tensor) {
-        self.mappings.release(weight.data());
+    /// The tensors that lie in its files, which must not change until each is [detached](Tensor::detach).
+    pub fn mapped_weights(&self) -> &[Tensor] {
+        &self.mapped
     }
 
     /// The main graph, and each subgraph and function that it needs.
@@ -98,7 +97,7 @@ impl OnnxModel {
         main.check_closed()?;
         let functions =
             model.functions.into_iter().map(|function| decoder.function(function)).collect::<Result<_, _>>()?;
-        Ok(OnnxModel { inputs, main, functions: Arc::new(functions), mappings: external.mappings })
+        Ok(OnnxModel { inputs, main, functions: Arc::new(functions), mapped: external.mappings.into_weights() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads ONNX files, and writes them back after rules have changed them.
 //!
 //! The reader is generic: a node of type `T` becomes a use of the operator `onnx.T` (or `DOMAIN.T`), and what that
-//! means is up to the rule files. Weights stay in the mapped file.
+//! means is up to the rule files. Weights stay in the mapped file while a model loads.
 
 mod body;
 mod error;
@@ -15,5 +15,5 @@ mod tensor;
 pub use error::Error;
 pub use export::{Editable, Exposed, NEWEST_OPSET, Written};
 pub use file::OnnxModel;
-pub use mapping::map_file;
+pub use mapping::{Mappings, read_file};
 pub use tensor::{decode_tensor, encode_tensor};

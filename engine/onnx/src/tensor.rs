@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
+use tenon_ir::memory::{collected, reserved};
 use tenon_ir::{DType, Number, Tensor, bail, ensure};
 
 use crate::mapping::Mappings;
@@ -18,18 +19,24 @@ pub fn decode_tensor(bytes: Bytes) -> Result<(String, Tensor), Error> {
 }
 
 /// Serialises a tensor as a `TensorProto`.
-pub fn encode_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
-    tensor_proto(name, tensor).encode_to_vec()
+pub fn encode_tensor(name: &str, tensor: &Tensor) -> tenon_ir::Result<Vec<u8>> {
+    encode(&tensor_proto(name, tensor)?)
 }
 
-pub(crate) fn tensor_proto(name: &str, tensor: &Tensor) -> proto::Tensor {
-    proto::Tensor {
+pub(crate) fn encode(message: &impl Message) -> tenon_ir::Result<Vec<u8>> {
+    let mut bytes = reserved(message.encoded_len())?;
+    message.encode(&mut bytes).expect("a list has no limit");
+    Ok(bytes)
+}
+
+pub(crate) fn tensor_proto(name: &str, tensor: &Tensor) -> tenon_ir::Result<proto::Tensor> {
+    Ok(proto::Tensor {
         name: name.into(),
         dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
         data_type: tensor.dtype().onnx_code(),
-        raw_data: Some(regroup(tensor.data(), tensor.count(), 8, tensor.dtype().bits().min(8))),
+        raw_data: Some(regroup(tensor.data(), tensor.count(), 8, tensor.dtype().bits().min(8))?),
         ..proto::Tensor::default()
-    }
+    })
 }
 
 pub(crate) fn dtype(code: i32, owner: &str) -> Result<DType, Error> {
@@ -44,16 +51,16 @@ pub(crate) fn dtype(code: i32, owner: &str) -> Result<DType, Error> {
 
 /// Moves `count` elements from fields of one number of bits to fields of another. Files pack narrow elements from the
 /// low bits up, and memory gives each a byte.
-fn regroup(data: &Bytes, count: usize, from: usize, to: usize) -> Bytes {
+fn regroup(data: &Bytes, count: usize, from: usize, to: usize) -> tenon_ir::Result<Bytes> {
     if from == to {
-        return data.clone();
+        return Ok(data.clone());
     }
-    let mut regrouped = vec![0; (count * to).div_ceil(8)];
+    let mut regrouped = collected((count * to).div_ceil(8), std::iter::repeat(0))?;
     for (element, bit) in (0..count).flat_map(|element| (0..from.min(to)).map(move |bit| (element, bit))) {
         let (source, target) = (element * from + bit, element * to + bit);
         regrouped[target / 8] |= (data[source / 8] >> (source % 8) & 1) << (target % 8);
     }
-    regrouped.into()
+    Ok(regrouped.into())
 }
 
 /// The files that a model's tensors may keep their data in.
@@ -74,7 +81,7 @@ impl ExternalData {
     /// Gives a tensor whose data is in another file that data as its own.
     pub fn embed(&mut self, proto: &mut proto::Tensor) -> Result<(), Error> {
         if proto.data_location == 1 {
-            proto.raw_data = tensor_proto("", &self.tensor(proto)?).raw_data;
+            proto.raw_data = tensor_proto("", &self.tensor(proto)?)?.raw_data;
             (proto.data_location, proto.external_data) = (0, Vec::new());
         }
         Ok(())
@@ -94,13 +101,17 @@ impl ExternalData {
         };
         if let Some(data) = stored {
             ensure!(data.len() == size, "{dtype}{shape:?} takes {size} bytes, but there are {}", data.len());
-            return Ok(Tensor::from_bytes(dtype, shape, regroup(&data, count, dtype.bits().min(8), 8))?);
+            let tensor = Tensor::from_bytes(dtype, shape, regroup(&data, count, dtype.bits().min(8), 8)?)?;
+            return Ok(self.mappings.adopt(tensor)?);
         }
         let floats = proto.float_data.iter().map(|&it| f64::from(it)).chain(proto.double_data.iter().copied());
         // The integer fields hold the bits of every other type, 16-bit floats among them.
         let narrow = proto.int32_data.iter().map(|&it| it as u64).chain(proto.int64_data.iter().map(|&it| it as u64));
         let others = narrow.chain(proto.uint64_data.iter().copied()).map(|bits| Number::from_bits(dtype, bits));
-        Ok(Tensor::from_numbers(dtype, shape, floats.map(|it| Number::float(dtype, it)).chain(others))?)
+        let numbers = floats.map(|it| Number::float(dtype, it)).chain(others);
+        let given = numbers.size_hint().0;
+        ensure!(given == count, "{dtype}{shape:?} takes {size} bytes, but there are {}", given * dtype.size());
+        Ok(Tensor::from_numbers(dtype, shape, numbers)?)
     }
 
     fn external(&mut self, entries: &[proto::Entry], size: usize) -> Result<Bytes, Error> {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Program, Tensor, bail};
+use tenon_ir::{Program, bail};
 use tenon_rules::{Firing, Firings, Microkernels, Miss, Oversight, RuleId, Session, Watch};
 
 use crate::resolve::Step;
@@ -28,8 +28,6 @@ pub struct RunOptions<'a> {
     pub watch: Watch,
     /// Sees the program each time that a step has a report.
     pub after_step: Option<&'a dyn Fn(&mut Program)>,
-    /// Hears of each constant that a rule has read, and that need not stay in memory.
-    pub done_with: Option<&'a dyn Fn(&Tensor)>,
 }
 
 /// A part of a pipeline.
@@ -77,8 +75,7 @@ impl Pipeline {
             Part::Step(name) => std::slice::from_ref(self.step(name)?),
             Part::Rules(rules) => &[self.step_of(rules)],
         };
-        let mut session = self.session_for(microkernels, options.machine);
-        session.done_with = options.done_with;
+        let session = self.session_for(microkernels, options.machine);
         let mut runner = Runner { session, program, options, reports: Vec::new(), stopped: false };
         steps.iter().try_for_each(|step| runner.step(step))?;
         let reports = runner.reports;
@@ -137,6 +134,7 @@ impl Runner<'_, '_> {
     }
 
     fn rules(&mut self, step: &Step) -> Result<(), Error> {
+        tenon_ir::memory::ensure_headroom()?;
         let (start, modules) = (Instant::now(), self.program.modules.clone());
         let selects = |node: &str| step.selection.iter().all(|it| it.selects(&modules, node));
         let selects = step.selection.is_some().then_some(&selects as &dyn Fn(&str) -> bool);

@@ -33,8 +33,6 @@ const FUEL_PER_VALUE: u64 = 500;
 pub struct Session<'l> {
     /// The graph at hand.
     pub graph: Graph,
-    /// Hears of each constant that a rule has read, and that need not stay in memory.
-    pub done_with: Option<&'l dyn Fn(&tenon_ir::Tensor)>,
     /// While instances are built for a check, gives a number below the one that it is given.
     pub chance: Option<&'l dyn Fn(usize) -> usize>,
     /// The guards that come from `assume`. A model that fails any other is wrong; one that fails these is not.
@@ -76,7 +74,6 @@ impl<'l> Session<'l> {
         settings.iter().for_each(|(id, value)| parameters[id.0] = Some(value.clone()));
         Session {
             graph: Graph::default(),
-            done_with: None,
             chance: None,
             guesses: Vec::new(),
             guards: Vec::new(),

@@ -10,6 +10,7 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module, ModuleReloc};
+use tenon_ir::memory::ensure_headroom;
 use tenon_ir::routine::Kernel;
 use tenon_ir::{DType, Error, Expr, OpKind, Result, Schedule, Structured, Type};
 use tenon_microkernels::Isa;
@@ -44,6 +45,7 @@ struct Built {
 
 impl Code {
     pub fn compile(kernels: Vec<Kernel>, isa: &Isa, pool: &Pool) -> Result<Code> {
+        ensure_headroom()?;
         let target = target()?;
         let built: Vec<OnceLock<Result<Built>>> = kernels.iter().map(|_| OnceLock::new()).collect();
         // Reusing a context saves more than allocation: its pages are already there.
@@ -101,6 +103,7 @@ impl Drop for Code {
 /// Compiles a small kernel and throws it away. A thread's first compilation is mostly page faults, and takes as long
 /// as all the kernels of a small model do.
 pub fn warm_up(isa: &Isa) -> Result<()> {
+    ensure_headroom()?;
     let ty = Type::new(DType::F32, [Expr::from(3_i64), Expr::from(21_i64)]);
     let copy =
         Structured { schedule: Schedule::Microkernel("wide".into(), [1].into()), ..Structured::reshape(0, &ty, &ty)? };

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
-use tenon_ir::routine::{Initializer, Launch, Lowering, Routine};
+use tenon_ir::routine::{Initializer, Launch, Lowering, Place, Routine};
 use tenon_ir::{
     Bindings, Constant, Context, DType, Device, Flow, Halt, Program, Recurrence, Region, Result, Segment, Tensor,
 };
@@ -64,12 +64,13 @@ impl Cpu {
         }
     }
 
-    /// Compiles a verified program and runs its globals. `done_with` hears of each constant that a global has read.
-    pub fn compile(&self, program: &Program, done_with: &dyn Fn(&Tensor)) -> Result<Executable> {
+    /// Compiles a verified program and runs its globals.
+    pub fn compile(&self, program: &Program) -> Result<Executable> {
         let (flow, segments) = Flow::new(program)?;
         let (mut lowering, routines, initializers) = lower(program, &segments)?;
         let code = Code::compile(lowering.take_kernels(), &self.isa, &self.pool)?;
-        let _globals = self.initialize(&mut lowering, &initializers, &code, done_with)?;
+        let _globals = self.initialize(&mut lowering, &initializers, &code)?;
+        self.keep(&mut lowering.stored, &routines)?;
         let interface = program.interface();
         Ok(Executable {
             interface,
@@ -96,10 +97,10 @@ impl Cpu {
     }
 
     /// Runs the globals of routines that another target runs, and stores their results.
-    pub fn run_globals(&self, lowering: &mut Lowering, done_with: &dyn Fn(&Tensor)) -> Result<()> {
+    pub fn run_globals(&self, lowering: &mut Lowering) -> Result<()> {
         let initializers = lower_globals(lowering)?;
         let code = Code::compile(lowering.take_kernels(), &self.isa, &self.pool)?;
-        self.initialize(lowering, &initializers, &code, done_with).map(drop)
+        self.initialize(lowering, &initializers, &code).map(drop)
     }
 
     /// Generates the code of a program and throws it away, so that this can be timed.
@@ -112,13 +113,29 @@ impl Cpu {
         Code::listing(&lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.isa)
     }
 
+    /// Takes the constants that some routines read out of the model's files.
+    fn keep<'a>(&self, stored: &mut [Option<Tensor>], routines: impl IntoIterator<Item = &'a Routine>) -> Result<()> {
+        for place in routines.into_iter().flat_map(Routine::places) {
+            if let Place::Stored(position) = place
+                && let Some(tensor) = &mut stored[position]
+            {
+                *tensor = self.kept(tensor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn kept(&self, tensor: &Tensor) -> Result<Tensor> {
+        tensor.keep(Some(&|tasks, task| self.pool.run(tasks, usize::MAX, |number, _| task(number))))
+    }
+
     fn initialize(
         &self,
         lowering: &mut Lowering,
         routines: &FxHashMap<Region, Routine>,
         code: &Code,
-        done_with: &dyn Fn(&Tensor),
     ) -> Result<Vec<Arc<[Tensor]>>> {
+        self.keep(&mut lowering.stored, routines.values())?;
         let sizes = |it: &Initializer| {
             let size = |&output| {
                 it.body
@@ -159,9 +176,14 @@ impl Cpu {
                         pool: &self.pool,
                     };
                     workspace.plans.clear();
+                    // A result may be a view of an operand.
+                    let is_result = |at| runner.routine.outputs.iter().any(|(place, _)| *place == Place::Input(at));
+                    let read = |(at, it): (_, &&Tensor)| if is_result(at) { self.kept(it) } else { it.fetch() };
+                    let inputs = operands.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
+                    let inputs = Vec::from_iter(&inputs);
                     let tensors: Arc<[Tensor]> =
-                        runner.run(&mut workspace, &operands, &Bindings::default(), &mut allocate)?.into();
-                    operands.into_iter().for_each(done_with);
+                        runner.run(&mut workspace, &inputs, &Bindings::default(), &mut allocate)?.into();
+                    operands.into_iter().for_each(Tensor::release);
                     globals.insert(key, Arc::downgrade(&tensors));
                     tensors
                 }

@@ -6,6 +6,7 @@
 mod code;
 mod emit;
 mod executable;
+mod fork;
 mod host;
 mod kernel;
 mod memory;
@@ -18,6 +19,7 @@ mod run;
 mod wide;
 
 pub use executable::{Cpu, Executable};
+pub use fork::{allowing_forks, delaying_forks};
 pub use host::{instruction_sets, machine_parameters};
 pub use microkernel::check_microkernel;
 pub use profile::Timing;

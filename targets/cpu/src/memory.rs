@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
-use tenon_ir::{Error, Result};
+use tenon_ir::Result;
+use tenon_ir::memory::{self, out_of_memory};
 
 /// Every buffer starts on a cache line.
 pub const ALIGNMENT: usize = 64;
@@ -37,7 +38,7 @@ impl Arena {
             options.populate();
         }
         let reserved = if large { size.next_multiple_of(HUGE_PAGE) + HUGE_PAGE } else { size.max(1) };
-        let pages = MmapRaw::from(options.len(reserved).map_anon().map_err(|_| no_memory(size))?);
+        let pages = MmapRaw::from(options.len(reserved).map_anon().map_err(|_| out_of_memory(size))?);
         Ok(Arena { start: if large { pages.as_ptr().align_offset(HUGE_PAGE) } else { 0 }, pages, size })
     }
 
@@ -61,9 +62,7 @@ impl Arena {
 
 impl Block {
     pub fn on_heap(size: usize) -> Result<Block> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(size).map_err(|_| no_memory(size))?;
-        Ok(Block::Heap(bytes, size))
+        Ok(Block::Heap(memory::reserved(size)?, size))
     }
 
     pub fn address(&mut self) -> *mut u8 {
@@ -96,8 +95,4 @@ impl AsRef<[u8]> for Block {
             }
         }
     }
-}
-
-fn no_memory(size: usize) -> Error {
-    Error(format!("cannot allocate {size} bytes of memory"))
 }

@@ -4,16 +4,23 @@
 
 #![allow(unsafe_code)]
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use memmap2::MmapMut;
+
+use crate::fork::Delay;
 use crate::placement::{current_core, leave_core};
 
 /// Long enough to bridge the serial steps of a run, and short enough not to matter when idle.
 const SPIN: Duration = Duration::from_micros(300);
+
+const STACK: usize = 8 << 20;
 
 /// The state is a job number, this bit while workers may join, and below it how many have.
 const OPEN: u64 = 1 << 20;
@@ -44,7 +51,8 @@ struct Shared {
     /// Where the leader was when it last started or woke the workers.
     leader_core: AtomicUsize,
     stop: AtomicBool,
-    panicked: AtomicBool,
+    /// What a task of the current job panicked with.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Pool {
@@ -52,9 +60,15 @@ impl Pool {
     pub fn new(threads: usize, prepare: impl Fn() + Send + Copy + 'static) -> Pool {
         let shared = Arc::new(Shared { leader_core: current_core().into(), ..Shared::default() });
         let spawn = |index: usize| {
-            let (shared, builder) =
-                (shared.clone(), thread::Builder::new().name(format!("tenon-{index}")).stack_size(8 << 20));
-            builder.spawn(move || shared.work(index, prepare))
+            // A thread that gets its stack, but no memory for its own variables, ends the process.
+            drop(MmapMut::map_anon(4 * STACK)?);
+            let (shared, starting) = (shared.clone(), Delay::new());
+            thread::Builder::new().name(format!("tenon-{index}")).stack_size(STACK).spawn(move || {
+                leave_core(shared.leader_core.load(Relaxed));
+                prepare();
+                drop(starting);
+                shared.work(index);
+            })
         };
         // If the system refuses a thread, the pool is smaller.
         let workers: Vec<_> = (1..threads).map_while(|index| spawn(index).ok()).collect();
@@ -75,10 +89,10 @@ impl Pool {
     pub fn run(&self, tasks: usize, threads: usize, task: impl Fn(usize, usize) + Sync) {
         let threads = threads.min(tasks).min(self.threads());
         // If another caller has the workers, they have enough to do.
-        let Some(cursors) = (threads > 1).then(|| self.cursors.try_lock().ok()).flatten() else {
+        let Some(leadership) = (threads > 1).then(|| self.cursors.try_lock().ok()).flatten() else {
             return (0..tasks).for_each(|number| task(number, 0));
         };
-        let (cursors, start) = (&cursors[..threads], |share: usize| (tasks * share).div_ceil(threads));
+        let (cursors, start) = (&leadership[..threads], |share: usize| (tasks * share).div_ceil(threads));
         cursors.iter().enumerate().for_each(|(share, cursor)| cursor.0.store(start(share), Relaxed));
         self.lead(&|thread| {
             for share in (thread..threads).chain(0..thread).filter(|_| thread < threads) {
@@ -86,6 +100,12 @@ impl Pool {
                 claims.take_while(|number| *number < start(share + 1)).for_each(|number| task(number, thread));
             }
         });
+        let panic = self.shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        // Unwinding would poison the lock, and nobody could lead the workers again.
+        drop(leadership);
+        if let Some(payload) = panic {
+            resume_unwind(payload);
+        }
     }
 
     fn lead(&self, job: Job) {
@@ -106,14 +126,11 @@ impl Pool {
                 _ => std::hint::spin_loop(),
             }
         }
-        assert!(!shared.panicked.swap(false, Relaxed), "a task panicked");
     }
 }
 
 impl Shared {
-    fn work(&self, index: usize, prepare: impl Fn()) {
-        leave_core(self.leader_core.load(Relaxed));
-        prepare();
+    fn work(&self, index: usize) {
         let mut seen = 0;
         while let Some(job) = self.next_job(seen) {
             seen = job;
@@ -130,8 +147,8 @@ impl Shared {
 
     /// Runs a job without unwinding, which would free it under the other threads or leave them waiting.
     fn attempt(&self, job: Job, thread: usize) {
-        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(thread))).is_err() {
-            self.panicked.store(true, Relaxed);
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(thread))) {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     }
 
@@ -181,6 +198,22 @@ impl Drop for Pool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_workers_still_help_after_a_task_has_panicked() {
+        let pool = Pool::new(2, || {});
+        let panic = catch_unwind(AssertUnwindSafe(|| pool.run(2, 2, |_, _| panic!("on purpose")))).unwrap_err();
+        assert_eq!(panic.downcast_ref(), Some(&"on purpose"));
+        // Each task waits for the other, so one thread cannot do both.
+        let (started, deadline) = (AtomicUsize::new(0), Instant::now() + Duration::from_secs(60));
+        pool.run(2, 2, |_, _| {
+            started.fetch_add(1, SeqCst);
+            while started.load(SeqCst) < 2 {
+                assert!(Instant::now() < deadline, "no worker has joined");
+                thread::yield_now();
+            }
+        });
+    }
 
     #[test]
     fn every_task_runs_once_even_with_several_callers() {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
+use tenon_ir::memory::concatenated;
 use tenon_ir::routine::{Launch, Place, Routine};
 use tenon_ir::{Bindings, Context, Feed, Halt, Recurrence, Result, Tensor, Type};
 
@@ -131,7 +132,7 @@ impl Runner<'_> {
             tensor(
                 output,
                 &[],
-                Bytes::copy_from_slice(&find(&written, buffer)[(trips - 1) % slices(buffer) * size..][..size]),
+                concatenated(&[&find(&written, buffer)[(trips - 1) % slices(buffer) * size..][..size]])?,
             )
         });
         let stacks =

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use tenon_ir::{Error, Result, bail};
+use tenon_ir::{Error, Result, bail, ensure};
 use wgpu::{DeviceType, Features};
 
 use crate::memory::Pool;
@@ -65,8 +65,24 @@ pub(crate) struct State {
     pub profiles: bool,
 }
 
+/// The process that started the drivers.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+/// A forked process has none of a driver's threads, and would wait for them for ever.
+fn ensure_not_forked() -> Result<()> {
+    let process = std::process::id();
+    ensure!(
+        *OWNER.get_or_init(|| process) == process,
+        "a process that is forked from one that used the GPU cannot use it"
+    );
+    Ok(())
+}
+
 /// Every adapter, the likeliest to be fast first.
 pub fn adapters() -> Vec<Adapter> {
+    if ensure_not_forked().is_err() {
+        return Vec::new();
+    }
     static ALL: LazyLock<Vec<(wgpu::Adapter, OnceLock<Result<Shared>>)>> =
         LazyLock::new(|| enumerate().into_iter().map(|adapter| (adapter, OnceLock::new())).collect());
     ALL.iter().map(|(adapter, shared)| Adapter(adapter.clone(), shared)).collect()
@@ -90,6 +106,7 @@ fn enumerate() -> Vec<wgpu::Adapter> {
 impl Adapter {
     /// The adapter at this position among [`adapters`], or the first whose description has this text; else the first.
     pub fn find(wanted: Option<&str>) -> Result<Adapter> {
+        ensure_not_forked()?;
         let mut all = adapters();
         let fits = |(position, adapter): (usize, &Adapter)| match wanted {
             Some(wanted) if let Ok(number) = wanted.parse::<usize>() => number == position,
@@ -182,17 +199,16 @@ impl Gpu {
 
     /// Has each later dispatch timed, which makes runs slower.
     pub fn profile(&self) -> Result<()> {
-        tenon_ir::ensure!(
-            self.device.features().contains(Features::TIMESTAMP_QUERY),
-            "this adapter cannot time its work"
-        );
+        ensure!(self.device.features().contains(Features::TIMESTAMP_QUERY), "this adapter cannot time its work");
         self.state().profiles = true;
         Ok(())
     }
 
     /// Runs take turns, as they would on the device anyway.
-    pub(crate) fn turn(&self) -> MutexGuard<'static, ()> {
-        lock(&self.shared.turn)
+    pub(crate) fn turn(&self) -> Result<MutexGuard<'static, ()>> {
+        ensure_not_forked()?;
+        // The run whose turn it is may itself be waiting for a fork.
+        Ok(tenon_cpu::allowing_forks(|| lock(&self.shared.turn)))
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

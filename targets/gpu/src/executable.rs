@@ -41,9 +41,8 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// Runs a verified program's globals on the host, and moves its weights to the device. `done_with` hears of each
-    /// constant that has been read.
-    pub fn new(gpu: &Arc<Gpu>, cpu: &Cpu, program: &Program, done_with: &dyn Fn(&Tensor)) -> Result<Executable> {
+    /// Runs a verified program's globals on the host, and moves its weights to the device.
+    pub fn new(gpu: &Arc<Gpu>, cpu: &Cpu, program: &Program) -> Result<Executable> {
         let (flow, mut lowering, routines) = lower(program)?;
         let kernels = lowering.take_kernels();
         let given = |tensor: &Tensor| Provenance::Given(Constant { name: None, tensor: tensor.clone() });
@@ -56,9 +55,9 @@ impl Executable {
                 provenances[result] = Some(Provenance::Computed(global.body.clone(), operands.clone(), position));
             }
         }
-        cpu.run_globals(&mut lowering, done_with)?;
+        cpu.run_globals(&mut lowering)?;
 
-        let _turn = gpu.turn();
+        let _turn = gpu.turn()?;
         let (mut state, mut stored, mut staged) = (gpu.state(), vec![None; provenances.len()], 0);
         state.weights.retain(|_, data| data.strong_count() > 0);
         for place in routines.iter().flat_map(Routine::places) {
@@ -71,8 +70,9 @@ impl Executable {
             let known = state.weights.entry(provenance).or_default();
             let data = known.upgrade().map_or_else(
                 || {
+                    let tensor = tensor.fetch()?;
                     staged += tensor.data().len();
-                    match narrowed(&tensor).filter(|_| !is_small) {
+                    match narrowed(&tensor)?.filter(|_| !is_small) {
                         Some(bytes) => gpu.upload(Purpose::Weight, DType::BF16, &bytes).map(Arc::new),
                         None => gpu.upload(Purpose::Weight, tensor.dtype(), tensor.data()).map(Arc::new),
                     }
@@ -80,11 +80,9 @@ impl Executable {
                 Ok,
             )?;
             *known = Arc::downgrade(&data);
-            done_with(&tensor);
+            tensor.release();
             // The host keeps a copy of what may be a condition or a count, so that reading it needs no submission.
-            let host = is_small
-                .then(|| Tensor::joined(tensor.dtype(), tensor.shape().into(), std::slice::from_ref(&tensor)))
-                .transpose()?;
+            let host = is_small.then(|| tensor.copied()).transpose()?;
             stored[position] = Some(DeviceTensor { host, data: Some(data), ..tensor.into() });
             if staged > MAX_STAGED {
                 gpu.queue.submit([]);
@@ -104,7 +102,7 @@ impl Executable {
         download: &dyn Fn(usize) -> bool,
     ) -> std::result::Result<Vec<DeviceTensor>, Halt> {
         let bindings = self.interface.bind(inputs)?;
-        let mut run = Run { executable: self, recording: Recording::new(&self.gpu) };
+        let mut run = Run { executable: self, recording: Recording::new(&self.gpu)? };
         let resident =
             |input: &&DeviceTensor| Ok(DeviceTensor { data: Some(run.recording.data(input)?), ..(*input).clone() });
         let inputs = inputs.iter().map(resident).collect::<Result<Vec<_>>>()?;
@@ -124,7 +122,7 @@ impl Executable {
 impl Gpu {
     /// Brings a tensor to the host.
     pub fn download(&self, tensor: &DeviceTensor) -> Result<Tensor> {
-        Ok(Recording::new(self).finish(&[tensor])?.0.remove(0))
+        Ok(Recording::new(self)?.finish(&[tensor])?.0.remove(0))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use tenon_ir::memory::collected;
 use tenon_ir::{DType, Result, Shaped, Tensor, ensure};
 use wgpu::BufferUsages;
 
@@ -155,8 +156,9 @@ impl Gpu {
 }
 
 /// The bytes of an f32 tensor as bf16, if that loses nothing.
-pub fn narrowed(tensor: &Tensor) -> Option<Vec<u8>> {
+pub fn narrowed(tensor: &Tensor) -> Result<Option<Vec<u8>>> {
     let elements = tensor.data().as_chunks::<4>().0;
     let is_exact = tensor.dtype() == DType::F32 && elements.iter().all(|bytes| bytes[..2] == [0, 0]);
-    is_exact.then(|| elements.iter().flat_map(|bytes| [bytes[2], bytes[3]]).collect())
+    let halves = elements.iter().flat_map(|bytes| [bytes[2], bytes[3]]);
+    is_exact.then(|| collected(2 * elements.len(), halves)).transpose()
 }

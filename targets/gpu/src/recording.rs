@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, MutexGuard};
 
+use bytes::Bytes;
+use tenon_ir::memory::concatenated;
 use tenon_ir::{DType, Result, Tensor};
 
 use crate::device::{Gpu, State, failure};
@@ -27,9 +29,9 @@ pub struct Recording<'a> {
 }
 
 impl<'a> Recording<'a> {
-    pub fn new(gpu: &'a Gpu) -> Recording<'a> {
-        Recording {
-            _turn: gpu.turn(),
+    pub fn new(gpu: &'a Gpu) -> Result<Recording<'a>> {
+        Ok(Recording {
+            _turn: gpu.turn()?,
             gpu,
             state: gpu.state(),
             pass: None,
@@ -38,7 +40,7 @@ impl<'a> Recording<'a> {
             plans: Vec::new(),
             status: None,
             timer: None,
-        }
+        })
     }
 
     /// A tensor's data on the device.
@@ -131,12 +133,9 @@ impl<'a> Recording<'a> {
                 return Ok(host.clone());
             }
             let data = remote.next().expect("it is not on the host");
-            let bytes = downloads
-                .by_ref()
-                .take(data.parts.len())
-                .reduce(|first, next| [first, next].concat())
-                .unwrap_or_default();
-            let stored = Tensor::from_bytes(data.dtype, tensor.shape.clone(), bytes.into())?;
+            let mut parts = Vec::from_iter(downloads.by_ref().take(data.parts.len()));
+            let bytes = if parts.len() == 1 { parts.remove(0) } else { concatenated(&parts)? };
+            let stored = Tensor::from_bytes(data.dtype, tensor.shape.clone(), bytes)?;
             if data.dtype == tensor.dtype {
                 Ok(stored)
             } else {
@@ -148,7 +147,7 @@ impl<'a> Recording<'a> {
     }
 
     /// Returns the first bytes of some buffers, as the commands leave them.
-    fn submit(&mut self, sources: &[(&Lease, usize)]) -> Result<Vec<Vec<u8>>> {
+    fn submit(&mut self, sources: &[(&Lease, usize)]) -> Result<Vec<Bytes>> {
         let gpu = self.gpu;
         let download = |this: &mut Self, buffer: &wgpu::Buffer, bytes: usize| {
             let lease = gpu.lease(Purpose::Download, bytes);
@@ -177,11 +176,11 @@ impl<'a> Recording<'a> {
         leases.iter().for_each(|(lease, _)| lease.buffer.map_async(wgpu::MapMode::Read, .., drop));
         let waited = gpu.device.poll(wgpu::PollType::wait_indefinitely());
         let read = |(lease, bytes): &(Lease, usize)| {
-            let read = lease.buffer.get_mapped_range(..).map(|mapped| mapped[..*bytes].to_vec());
+            let read = lease.buffer.get_mapped_range(..).map(|mapped| concatenated(&[&mapped[..*bytes]]));
             lease.buffer.unmap();
-            read.map_err(failure)
+            read.map_err(failure)?
         };
-        let downloads: Vec<Result<Vec<u8>>> = leases.iter().map(read).collect();
+        let downloads: Vec<Result<Bytes>> = leases.iter().map(read).collect();
         self.uploads.clear();
         gpu.check().and(waited.map_err(failure))?;
         let mut downloads = downloads.into_iter().collect::<Result<Vec<_>>>()?;

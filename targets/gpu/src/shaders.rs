@@ -51,8 +51,11 @@ impl Shaders {
                 .collect::<Vec<_>>()
         };
         let built: Vec<_> = std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().flat_map(|worker| worker.join().expect("errors go to the device's handler")).collect()
+            // If the system refuses a thread, the others do its share.
+            let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
+            let (workers, own) = (Vec::from_iter((1..threads).map_while(spawn)), work());
+            let built = workers.into_iter().flat_map(|it| it.join().expect("errors go to the device's handler"));
+            built.chain(own).collect()
         });
         gpu.check()?;
         self.pipelines.extend(built);

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use tenon_ir::{
     Atom, Bindings, Context, DType, Device, Error, Expr, Flow, Function, Graph, Halt, Loop, Node, Number, OpKind,
-    Program, Read, Result, Scalar, Segment, Tensor, Tiles, Type, bail, ensure,
+    Program, Read, Result, Scalar, Segment, Tensor, Tiles, Type, bail, memory,
 };
 
 /// Runs a program whose named ops have all been expanded.
@@ -100,7 +100,7 @@ impl Interpreter<'_> {
     fn op(&mut self, kind: &OpKind, ty: &Type, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let dtype = self.held(ty.dtype);
         let result = match kind {
-            OpKind::Constant(constant) => self.stored(&constant.tensor)?,
+            OpKind::Constant(constant) => self.stored(&constant.tensor.fetch()?)?,
             OpKind::Literal(_, contents) => {
                 let elements = contents.iter().map(|element| self.scalar(element, &[])).collect::<Result<Vec<_>>>()?;
                 Tensor::from_numbers(dtype, self.shape(ty)?, elements)?
@@ -220,7 +220,5 @@ impl Interpreter<'_> {
 
 /// An empty list with room for a tensor's elements.
 fn storage(dtype: DType, shape: &[usize]) -> Result<Vec<Number>> {
-    let (count, mut elements) = (Tensor::byte_size(dtype, shape)? / dtype.size(), Vec::new());
-    ensure!(elements.try_reserve_exact(count).is_ok(), "there is not enough memory for a tensor of {dtype}{shape:?}");
-    Ok(elements)
+    memory::reserved(Tensor::byte_size(dtype, shape)? / dtype.size())
 }

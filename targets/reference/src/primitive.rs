@@ -1,10 +1,11 @@
 //! Scans, scatters and sorts.
 
+use tenon_ir::memory::{collected, reserved};
 use tenon_ir::{Number, Primitive, Result, Tensor, ensure};
 
 /// The elements of a primitive's result, which has this shape.
 pub fn evaluate(primitive: &Primitive, operands: &[Tensor], shape: &[usize]) -> Result<Vec<Number>> {
-    let mut elements: Vec<Number> = operands[0].numbers().collect();
+    let mut elements = collected(operands[0].count(), operands[0].numbers())?;
     match primitive {
         Primitive::Scan(combiner) => {
             for position in (0..elements.len()).filter(|position| !(position / shape[2]).is_multiple_of(shape[1])) {
@@ -21,12 +22,13 @@ pub fn evaluate(primitive: &Primitive, operands: &[Tensor], shape: &[usize]) -> 
             }
         }
         Primitive::Sort(_) => {
-            let least = |keys: &[Number]| {
-                let mut positions: Vec<usize> = (0..keys.len()).collect();
-                positions.sort_by_key(|&position| keys[position].to_i128());
-                positions.into_iter().take(shape[1]).map(|position| Number::from(position as i64))
-            };
-            elements = elements.chunks(operands[0].shape()[1].max(1)).flat_map(least).collect();
+            let mut least = reserved(shape.iter().product())?;
+            for keys in elements.chunks(operands[0].shape()[1].max(1)) {
+                let mut positions = collected(keys.len(), 0..)?;
+                positions.sort_unstable_by_key(|&position: &usize| (keys[position].to_i128(), position));
+                least.extend(positions.into_iter().take(shape[1]).map(|position| Number::from(position as i64)));
+            }
+            elements = least;
         }
     }
     Ok(elements)

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Flow, Recurrence, Site, Step};
+use crate::memory::{Growth, out_of_memory};
 use crate::{Action, Bindings, DType, Error, Result, Shaped, Symbol, Tensor, Type, ensure};
 
 /// How many trips all the loops of one run may make, so that an endless one ends.
 const MAX_TRIPS: u64 = 1 << 24;
+
+/// About how many bytes a tensor takes beside its elements.
+const BOOKKEEPING: usize = 256;
 
 /// Why a run ended early.
 #[derive(Debug)]
@@ -82,7 +86,8 @@ impl Flow {
         }
         let mut slots: Vec<_> = inputs.iter().map(|&input| Some(input.clone())).collect();
         slots.resize(self.slots, None);
-        let mut machine = Machine { flow: self, slots, bindings, context, trips: 0, device };
+        let mut machine =
+            Machine { flow: self, slots, bindings, context, trips: 0, stacked: Growth::default(), device };
         machine.steps(&self.steps)?;
         Ok(machine.copies(&self.outputs))
     }
@@ -94,6 +99,7 @@ struct Machine<'a, D: Device> {
     bindings: Bindings,
     context: Context<'a>,
     trips: u64,
+    stacked: Growth,
     device: &'a mut D,
 }
 
@@ -181,7 +187,9 @@ impl<D: Device> Machine<'_, D> {
             self.give(enter, states)?;
             self.steps(body)?;
             for (stack, &slot) in stacks.iter_mut().zip(emitted) {
-                stack.push(filled(&self.slots, slot).clone());
+                stack.try_reserve(1).map_err(|_| out_of_memory(2 * size_of_val(&stack[..])))?;
+                let (dtype, shape) = stack.push_mut(filled(&self.slots, slot).clone()).form();
+                self.stacked.add(BOOKKEEPING + Tensor::byte_size(dtype, shape)?)?;
             }
             (goes_on, states, trip) = (self.integer(leave.operands[1])? != 0, self.copies(next), trip + 1);
         }

@@ -17,7 +17,7 @@ pub fn encode(name: &str, value: &Attribute, kind: Option<AttributeType>) -> Res
         (AttributeType::Ints, Attribute::List(items)) => each(items, integer).map(|it| proto.ints = it),
         (AttributeType::Strings, Attribute::List(items)) => each(items, text).map(|it| proto.strings = it),
         (AttributeType::Tensor, Attribute::Tensor(constant)) => {
-            proto.t = Some(Box::new(tensor_proto("", &constant.tensor)));
+            proto.t = Some(Box::new(tensor_proto("", &constant.tensor)?));
             Some(())
         }
         _ => None,

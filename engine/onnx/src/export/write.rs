@@ -86,8 +86,8 @@ impl<'a, 'l> Writer<'a, 'l> {
             _ => bail!("it is not constant, and no rule has turned it into operators of ONNX"),
         };
         let name = match names[0] {
-            Some(name) => self.weights.push_mut(tensor_proto(name, &tensor)).name.clone(),
-            None => self.weight(stem, tensor),
+            Some(name) => self.weights.push_mut(tensor_proto(name, &tensor)?).name.clone(),
+            None => self.weight(stem, tensor)?,
         };
         self.set_name(op.results[0], name);
         Ok(())
@@ -168,14 +168,14 @@ impl<'a, 'l> Writer<'a, 'l> {
     }
 
     /// The name of a new weight. Equal ones are one.
-    fn weight(&mut self, stem: &str, tensor: Tensor) -> String {
+    fn weight(&mut self, stem: &str, tensor: Tensor) -> Result<String> {
         let key = (tensor.dtype(), tensor.shape().to_vec(), tensor.data().clone());
         if let Some(known) = self.weight_names.get(&key) {
-            return known.clone();
+            return Ok(known.clone());
         }
         let name = self.fresh_name(stem);
-        self.weights.push(tensor_proto(&name, &tensor));
-        self.weight_names.entry(key).or_insert(name).clone()
+        self.weights.push(tensor_proto(&name, &tensor)?);
+        Ok(self.weight_names.entry(key).or_insert(name).clone())
     }
 
     fn fresh_name(&mut self, stem: &str) -> String {

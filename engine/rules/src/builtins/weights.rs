@@ -10,37 +10,45 @@ use crate::{Datum, Session};
 builtins! {
     any_bits(session, tensor, mask) => any_bits(session, tensor.tensor()?, mask.integer()?)?,
     is_multiple(session, tensor, step) => is_multiple(session, tensor.tensor()?, step)?,
-    exponent_spreads(session, tensor) => constant(session, tensor.tensor()?)?.and_then(exponent_spreads),
+    exponent_spreads(session, tensor) => ask(session, tensor.tensor()?, ("exponent_spreads", 0), exponent_spreads)?.flatten(),
 }
 
-fn constant<'s>(session: &'s Session, value: Value) -> Outcome<Option<&'s Tensor>> {
+/// What a function finds in the elements of a value, if that is a constant. They may be read in no other way, since
+/// the constant's file may have changed.
+fn ask<T: Clone + Send + 'static>(
+    session: &Session,
+    value: Value,
+    question: (&'static str, i64),
+    read: impl FnOnce(&Tensor) -> T,
+) -> Outcome<Option<T>> {
     session.may_see_graph()?;
-    Ok(if let Some(OpKind::Constant(constant)) = session.graph.kind(value) { Some(&constant.tensor) } else { None })
+    let Some(OpKind::Constant(constant)) = session.graph.kind(value) else { return Ok(None) };
+    let answer = constant.tensor.answer(question, read)?;
+    // Otherwise every weight of the model would be in memory by the time that the first global runs.
+    constant.tensor.release();
+    Ok(Some(answer))
 }
 
 fn any_bits(session: &Session, value: Value, mask: i64) -> Outcome<Option<bool>> {
-    let Some(tensor) = constant(session, value)? else { return Ok(None) };
-    let size = tensor.dtype().size();
-    let pattern = u64::from_le_bytes(std::array::from_fn(|byte| mask.to_le_bytes()[byte % size]));
-    let has_any = |stretch: &[u8]| {
-        let (words, rest) = stretch.as_chunks::<8>();
-        let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        words.iter().fold(last, |all, word| all | u64::from_le_bytes(*word)) & pattern != 0
-    };
-    let found = tensor.data().chunks(4096).any(has_any);
-    session.done_with.filter(|_| !found).inspect(|done_with| done_with(tensor));
-    Ok(Some(found))
+    ask(session, value, ("any_bits", mask), |tensor| {
+        let size = tensor.dtype().size();
+        let pattern = u64::from_le_bytes(std::array::from_fn(|byte| mask.to_le_bytes()[byte % size]));
+        let has_any = |stretch: &[u8]| {
+            let (words, rest) = stretch.as_chunks::<8>();
+            let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+            words.iter().fold(last, |all, word| all | u64::from_le_bytes(*word)) & pattern != 0
+        };
+        tensor.data().chunks(4096).any(has_any)
+    })
 }
 
 fn is_multiple(session: &Session, value: Value, step: &Datum) -> Outcome<Option<bool>> {
     let step = step.scalar(Some(DType::F64))?.as_number().ok_or_else(|| step.mismatch("a constant"))?.to_f64();
     let divides = |element: Number| (element.to_f64() / step).fract() == 0.0;
-    Ok(match (constant(session, value)?, session.graph.contents(value)) {
-        (Some(tensor), _) => Some(tensor.numbers().all(divides)),
-        (None, contents) => {
-            contents.and_then(|it| it.iter().try_fold(true, |all, it| Some(all && divides(it.as_number()?))))
-        }
-    })
+    let question = ("is_multiple", step.to_bits() as i64);
+    let known =
+        || session.graph.contents(value)?.iter().try_fold(true, |all, it| Some(all && divides(it.as_number()?)));
+    Ok(ask(session, value, question, |tensor| tensor.numbers().all(divides))?.or_else(known))
 }
 
 /// The spreads of the rows and of the columns of f32 whose first axis counts the rows.
