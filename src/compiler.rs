@@ -33,6 +33,7 @@ pub struct Compiler {
     pub(crate) target: Target,
     pub(crate) isa: Isa,
     pub(crate) threads: usize,
+    pub(crate) guard_pages: bool,
     /// How many times rules may fire on a model, if that is being verified.
     pub(crate) limit: Option<usize>,
     /// For the GPU target, the adapter or why there is none.
@@ -115,6 +116,7 @@ impl Compiler {
             target,
             isa,
             threads: options.thread_count(),
+            guard_pages: options.guard_pages,
             limit: None,
             #[cfg(feature = "gpu")]
             adapter: None,

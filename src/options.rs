@@ -48,6 +48,9 @@ pub struct Options {
     pub fetch: Vec<String>,
     /// Makes the sequence of draws of random operators repeatable. By default, it differs for each model loaded.
     pub seed: Option<u64>,
+    /// For tests of schedules: the CPU's kernels run, slowly, with guard pages around every buffer. A stray access then
+    /// ends the process.
+    pub guard_pages: bool,
 }
 
 impl Options {

@@ -54,7 +54,7 @@ rule call_matrix: real in tiles
 # The microkernel takes equal steps and checks no index, so any other factor is read from a copy.
 rule stage_factor: exact in tiles
   v @ (tensor [.., column] _)
-  if not is_scheduled(v) and is_product(v)
+  if not is_scheduled(v) and is_product(v) and not uses_any([extent(k) for k in inner_loops(v)], inner_loops(v))
   for read @ x[..i] in product(v)
   let order = [j for j in [..take(loops(v), -1), ..inner_loops(v), column] if uses(read, j)]
   if not all(

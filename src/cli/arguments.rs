@@ -274,6 +274,9 @@ pub struct Common {
     /// The instruction set of the microkernels, such as `avx2` [default: the host's best]
     #[arg(long, value_name = "NAME")]
     isa: Option<String>,
+    /// Puts guard pages around every buffer on the CPU, so that a stray access ends the process. This is slow.
+    #[arg(long)]
+    guard_pages: bool,
     /// The GPU adapter: its number in `tenon devices`, or part of its name [default: the first]
     #[arg(long, value_name = "N|NAME")]
     adapter: Option<String>,
@@ -326,6 +329,7 @@ impl Common {
             adapter: self.adapter.clone(),
             fetch: self.fetch.clone(),
             seed: self.seed,
+            guard_pages: self.guard_pages,
         })
     }
 }

@@ -17,6 +17,22 @@ fn faults_at_run_time_are_errors_on_both_targets() {
         ("scatter_slices(tensor [i < 0] 0.0, reshape(%ids, [2, 1]), f32(%ids))", "out of range"),
         ("%ids / %ids", "division by zero"),
         ("tensor [i < $n - 41] 1.0", "negative extent"),
+        (
+            "tiles f32[4, 16] [] {
+              %a = tensor [i < $n - 41, j < 16] 1.0 with microkernel(\"wide_blocks\", [8])
+              %b = tensor [i < 4, j < 16] %a[1000000 * i, j] ?? 0.0 with microkernel(\"wide\", [1])
+              yield %b
+            }",
+            "negative extent",
+        ),
+        (
+            "tiles f32[$n] [t = axis 0 by 4] {
+              %a = tensor [i < 30 - 4 * t] 1.0
+              %b = tensor [i < min(4, $n - 4 * t)] %a[i] ?? 0.0
+              yield %b
+            }",
+            "negative extent",
+        ),
         ("tensor [i < $n * 1 GiB, j < 1 GiB] %x[0]", "too large"),
     ];
     for (value, fault) in cases {

@@ -99,13 +99,29 @@ pub fn files_below(folder: &str, ending: &str) -> Vec<PathBuf> {
 
 /// The text of a program, given without its first line, after the pipeline has run up to a step.
 pub fn optimized(program: &str, options: &Options, stop_after: Option<&str>) -> tenon::Result<String> {
+    optimized_with(Source::text(&format!("tenon 1\n{program}")), options, stop_after)
+}
+
+/// The same for any model.
+pub fn optimized_with(source: Source, options: &Options, stop_after: Option<&str>) -> tenon::Result<String> {
     let compiler = Compiler::new(options)?;
-    let mut program = compiler.import(&Source::text(&format!("tenon 1\n{program}")))?;
+    let mut program = compiler.import(&source)?;
     compiler.optimize(
         &mut program,
         RunOptions { part: stop_after.map_or(Part::Whole, Part::Through), verify_each: true, ..RunOptions::default() },
     )?;
     Ok(tenon::ir::print(&program).text)
+}
+
+/// Text IR with the weights that it names.
+pub fn source(text: &str, weights: &[(String, Tensor)]) -> Source {
+    let Source::Text(text, _) = Source::text(text) else { unreachable!() };
+    Source::Text(text, weights.to_vec())
+}
+
+/// So many seeds for a property test, or as many as `TENON_SEEDS` says.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("TENON_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
 pub fn both_targets() -> [Options; 2] {

@@ -24,6 +24,7 @@ type Globals = FxHashMap<(Region, Vec<Constant>), Weak<[Tensor]>>;
 /// What all the compiled variants of one model share: its threads and its globals.
 pub struct Cpu {
     isa: Isa,
+    is_fenced: bool,
     pool: Arc<Pool>,
     /// The results of each global, by its body and operands, for as long as an executable has them.
     globals: Mutex<Globals>,
@@ -48,6 +49,7 @@ pub struct Executable {
     stored: Vec<Option<Tensor>>,
     /// Keeps these on offer to other variants.
     _globals: Vec<Arc<[Tensor]>>,
+    is_fenced: bool,
     pool: Arc<Pool>,
     idle: Mutex<Vec<Workspace>>,
     profile: Arc<Profile>,
@@ -58,10 +60,16 @@ impl Cpu {
     pub fn new(isa: Isa, threads: usize) -> Cpu {
         Cpu {
             isa,
+            is_fenced: false,
             pool: Arc::new(Pool::new(threads.min(MAX_THREADS), move || _ = warm_up(&isa))),
             globals: Mutex::default(),
             profile: Arc::default(),
         }
+    }
+
+    /// Says whether kernels run on copies of their buffers that lie between guard pages.
+    pub fn with_guard_pages(self, is_fenced: bool) -> Cpu {
+        Cpu { is_fenced, ..self }
     }
 
     /// Compiles a verified program and runs its globals.
@@ -79,6 +87,7 @@ impl Cpu {
             code,
             stored: lowering.stored,
             _globals,
+            is_fenced: self.is_fenced,
             pool: self.pool.clone(),
             idle: Mutex::default(),
             profile: self.profile.clone(),
@@ -174,6 +183,7 @@ impl Cpu {
                         kernels: &code.kernels,
                         stored: &lowering.stored,
                         pool: &self.pool,
+                        is_fenced: self.is_fenced,
                     };
                     workspace.plans.clear();
                     // A result may be a view of an operand.
@@ -249,6 +259,7 @@ impl Executable {
             kernels: &self.code.kernels,
             stored: &self.stored,
             pool: &self.pool,
+            is_fenced: self.is_fenced,
         }
     }
 

@@ -6,6 +6,7 @@
 mod code;
 mod emit;
 mod executable;
+mod fence;
 mod fork;
 mod host;
 mod kernel;

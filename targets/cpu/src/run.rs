@@ -12,8 +12,9 @@ use tenon_ir::routine::{Launch, Place, Routine};
 use tenon_ir::{Bindings, Context, Feed, Halt, Recurrence, Result, Tensor, Type};
 
 use crate::code::Compiled;
+use crate::fence;
 use crate::memory::{Arena, Block};
-use crate::plan::Plan;
+use crate::plan::{KernelPlan, Plan};
 use crate::pool::Pool;
 
 /// The memory of one run at a time, with the last plan of each routine.
@@ -35,6 +36,8 @@ pub struct Runner<'a> {
     pub kernels: &'a [Compiled],
     pub stored: &'a [Option<Tensor>],
     pub pool: &'a Pool,
+    /// Whether launches go through [`fence`].
+    pub is_fenced: bool,
 }
 
 /// The arguments of a launch, which its tasks share.
@@ -171,10 +174,22 @@ impl Runner<'_> {
     }
 
     fn launch(&self, launch: &Launch, plan: &Plan, arguments: &Arguments) -> Result<()> {
-        let (compiled, sizes, fault) = (&self.kernels[launch.kernel], &plan.kernels[&launch.kernel], AtomicI64::new(0));
+        let (compiled, sizes) = (&self.kernels[launch.kernel], &plan.kernels[&launch.kernel]);
+        let status = match self.is_fenced {
+            // SAFETY: the plan gave each address room for its type under these bindings.
+            true => unsafe { fence::launch(compiled, sizes, &plan.bindings, arguments.addresses)? },
+            false => self.share(compiled, sizes, plan.scratch_bytes, arguments),
+        };
+        let Some(fault) = (status as usize).checked_sub(1) else { return Ok(()) };
+        Err(launch.fault(&compiled.interface.faults[fault]))
+    }
+
+    /// Shares the tasks of a kernel among the threads, and returns the greatest status.
+    fn share(&self, compiled: &Compiled, sizes: &KernelPlan, scratch_bytes: usize, arguments: &Arguments) -> i64 {
+        let fault = AtomicI64::new(0);
         self.pool.run(sizes.tasks, sizes.threads, |task, thread| {
             let Arguments { addresses, scratch } = *{ arguments };
-            let scratch = scratch.wrapping_add(thread * plan.scratch_bytes);
+            let scratch = scratch.wrapping_add(thread * scratch_bytes);
             // SAFETY: the plan gave each address room for the type that the kernel was compiled for, under the same
             // bindings as the parameters, and the code stays within those types.
             let status =
@@ -183,8 +198,7 @@ impl Runner<'_> {
                 fault.fetch_max(status, Ordering::Relaxed);
             }
         });
-        let Some(fault) = (fault.into_inner() as usize).checked_sub(1) else { return Ok(()) };
-        Err(launch.fault(&compiled.interface.faults[fault]))
+        fault.into_inner()
     }
 }
 
