@@ -1,12 +1,13 @@
 //! Applies rules to an ONNX model, and writes the result as ONNX.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use tenon_ir::{Context, Graph, OpData, OpKind, Program, ensure};
 use tenon_onnx::{Editable, Exposed, NEWEST_OPSET, Written};
 use tenon_pipeline::{Part, RunOptions, StepReport};
 
+use crate::writing::{is_stream, write_files};
 use crate::{Compiler, Options, Result, Target};
 
 /// The stock pipeline whose steps are added to the user's. Its last runs once for each opset that is tried.
@@ -128,12 +129,17 @@ impl Exporter {
 }
 
 impl Exported {
-    /// Writes the model. If it had external data, or is too large for one file, its weights go to `PATH.data`.
+    /// Writes the model. If it had external data, or is too large for one file, its weights go to `PATH.data`. A pipe
+    /// or a device gets a model that holds them all.
     pub fn save(self, path: &Path) -> Result<()> {
-        let data_path = path.with_added_extension("data");
-        let (model, data) = self.written.encode(&data_path.file_name().unwrap_or_default().to_string_lossy());
-        crate::write_files(&Vec::from_iter(
-            data.map(|data| (data_path, data)).into_iter().chain([(path.into(), model)]),
-        ))
+        let data_path = data_path(path);
+        let data_name = data_path.file_name().unwrap_or_default().to_string_lossy();
+        let (model, data) = self.written.encode(Some(&*data_name).filter(|_| !is_stream(path)))?;
+        write_files(&Vec::from_iter(data.map(|data| (data_path, data)).into_iter().chain([(path.into(), model)])))
     }
+}
+
+/// Where a written model's external data goes.
+pub(crate) fn data_path(model: &Path) -> PathBuf {
+    model.with_added_extension("data")
 }

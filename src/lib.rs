@@ -36,11 +36,12 @@ mod report;
 pub mod samples;
 pub mod verify;
 mod view;
+mod writing;
 
 pub use compiler::{Compiler, Source};
 pub use error::{Error, Result};
 pub use export::{Exported, Exporter};
-pub use files::{save_program, write_files, write_stock};
+pub use files::{save_program, write_stock};
 pub use model::Model;
 pub use options::{Options, Precision, Target};
 pub use profile::{Profile, ProfileLine};
@@ -49,6 +50,7 @@ pub use tenon_pipeline::{Part, RunOptions, StepReport};
 #[cfg(feature = "ndarray")]
 pub use view::to_array;
 pub use view::{Buffer, View};
+pub use writing::write_files;
 
 /// The names of the instruction sets that the CPU target can use on this host, best first.
 pub fn instruction_sets() -> Vec<&'static str> {

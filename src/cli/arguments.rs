@@ -34,7 +34,7 @@ pub enum Command {
     #[command(after_help = "Examples:
   tenon opt model.onnx --stop-after simplify --patterns mine.pat
   tenon opt model.onnx --timing --output model.tenon
-  tenon opt model.onnx --emit onnx --pipeline simplify-onnx --output simple.onnx")]
+  tenon opt model.onnx --pipeline simplify-onnx --output simple.onnx")]
     Opt(Opt),
     /// List an ONNX model's inputs, outputs and operators
     #[command(after_help = "Example:\n  tenon inspect model.onnx --json")]
@@ -72,7 +72,7 @@ pub struct Run {
     pub model: PathBuf,
     #[command(flatten)]
     pub inputs: Inputs,
-    /// A .npz or .safetensors file, or a folder for output_N.pb [default: print a summary]
+    /// A .npz or .safetensors file, a folder for output_N.pb, or for one output a .npy or .pb file [default: print a summary]
     #[arg(long, value_name = "PATH")]
     pub output: Option<PathBuf>,
     /// Print the whole outputs as one line of JSON
@@ -111,9 +111,9 @@ pub struct Opt {
     /// The last step to run
     #[arg(long, value_name = "STEP")]
     pub stop_after: Option<String>,
-    /// What to print
-    #[arg(long, default_value = "ir")]
-    pub emit: Emit,
+    /// What to write [default: what the output's extension says, or else ir]
+    #[arg(long)]
+    pub emit: Option<Emit>,
     /// For ONNX, the opset to write [default: the model's, or the least that the new nodes need]
     #[arg(long, value_name = "N")]
     pub opset: Option<u32>,

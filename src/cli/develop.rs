@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::arguments::{Emit, Init, Opt, Test};
+use super::output::{Sources, announce};
 use super::progress::{self, while_showing};
 use super::{Outcome, milliseconds, warn_of_idle_rules};
 use crate::golden::{self, Verdict};
@@ -18,7 +19,9 @@ pub fn init(arguments: &Init, out: &mut impl Write) -> Outcome {
 
 pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
     let (start, options) = (Instant::now(), arguments.common.options()?);
-    if let (Emit::Onnx, Some(path)) = (arguments.emit, &arguments.output) {
+    let sources = Sources { model: &arguments.model, options: &options };
+    let emit = sources.check_program(arguments.output.as_deref(), arguments.emit)?;
+    if let (Emit::Onnx, Some(path)) = (emit, &arguments.output) {
         return export(arguments, &options, path, out);
     }
     if arguments.opset.is_some() {
@@ -45,7 +48,7 @@ pub fn opt(arguments: &Opt, out: &mut impl Write) -> Outcome {
             print_time("(generate code)", time, "");
         }
     }
-    let text = match (arguments.emit, &arguments.output) {
+    let text = match (emit, &arguments.output) {
         (Emit::Ir, Some(path)) => return Ok(crate::save_program(path, &program)?),
         (Emit::Ir, None) => crate::ir::print(&program).text,
         (Emit::Onnx, _) => unreachable!("the grammar asks for a file"),
@@ -89,7 +92,7 @@ fn export(arguments: &Opt, options: &Options, path: &Path, out: &mut impl Write)
             "",
         );
     }
-    Ok(writeln!(out, "wrote {} at opset {opset}", path.display())?)
+    announce(path, &format!(" at opset {opset}"), out)
 }
 
 fn print_steps(compiler: &Compiler, reports: &[StepReport]) {

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::{Mutex, mpsc};
 
 use super::arguments::{Check, Explain, Report, Verify};
+use super::output::{Sources, announce};
 use super::progress::{self, while_showing};
 use super::{Outcome, warn_of_idle_rules};
 use crate::check::{self, Finding, Subject};
@@ -120,6 +121,7 @@ pub fn verify(arguments: &Verify, out: &mut impl Write) -> Outcome {
 
 pub fn report(arguments: &Report, out: &mut impl Write) -> Outcome {
     let options = arguments.common.options()?;
+    Sources { model: &arguments.model, options: &options }.check_page(&arguments.output)?;
     let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
     let (inputs, title) = (arguments.samples.for_model(&model)?, arguments.model.display().to_string());
     let inputs = Vec::from_iter(&inputs);
@@ -130,5 +132,5 @@ pub fn report(arguments: &Report, out: &mut impl Write) -> Outcome {
     let page = while_showing("describing", || model.report(&title, &inputs))?;
     warn_of_idle_rules(model.idle_rules());
     crate::write_files(&[(arguments.output.clone(), page.into_bytes())])?;
-    Ok(writeln!(out, "wrote {}", arguments.output.display())?)
+    announce(&arguments.output, "", out)
 }

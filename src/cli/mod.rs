@@ -5,6 +5,7 @@ mod bench;
 mod describe;
 mod develop;
 mod examine;
+mod output;
 mod progress;
 mod run;
 
@@ -17,6 +18,11 @@ use clap::Parser;
 use arguments::Command;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// Arguments that the grammar allows, but that contradict each other.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Misuse(String);
 
 /// Runs the command with these arguments, its own name first, and returns its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
@@ -44,12 +50,16 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     match outcome {
         Ok(()) => 0,
         // The reader has seen enough, as `head` does.
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) => 0,
+        Err(error) if [&*error].into_iter().chain(error.source()).any(is_broken_pipe) => 0,
         Err(error) => {
             eprintln!("error: {error}");
-            1
+            if error.is::<Misuse>() { 2 } else { 1 }
         }
     }
+}
+
+fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe)
 }
 
 fn warn_of_idle_rules(rules: Vec<&str>) {

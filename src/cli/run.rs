@@ -2,9 +2,11 @@
 
 use std::io::Write;
 
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::arguments::Run;
+use super::output::Sources;
 use super::progress::while_showing;
 use super::{Outcome, describe, warn_of_idle_rules};
 use crate::{Model, Tensor, arrays};
@@ -15,30 +17,48 @@ const SUMMARY_COLUMNS: usize = 10;
 
 pub fn run(arguments: &Run, out: &mut impl Write) -> Outcome {
     let options = arguments.common.options()?;
+    let sources = Sources { model: &arguments.model, options: &options };
+    arguments.output.iter().try_for_each(|path| sources.check_tensors(path))?;
     let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
+    arguments.output.iter().try_for_each(|path| arrays::check_count(path, model.output_names().len()))?;
     let inputs = model.arrange(arguments.inputs.read()?)?;
     let outputs = while_showing("running", || model.run(&inputs.iter().collect::<Vec<_>>()))?;
     warn_of_idle_rules(model.idle_rules());
     let outputs: Vec<(String, Tensor)> = model.output_names().iter().cloned().zip(outputs).collect();
     match &arguments.output {
         Some(path) => arrays::write(path, &outputs)?,
-        None if arguments.json => writeln!(out, "{}", json!(Vec::from_iter(outputs.iter().map(as_json))))?,
+        None if arguments.json => print_json(&outputs, out)?,
         None => outputs.iter().try_for_each(|(name, tensor)| summarize(name, tensor, out))?,
     }
     Ok(())
 }
 
-/// The values are in row-major order. JSON has no infinity or NaN, so those are strings.
-fn as_json((name, tensor): &(String, Tensor)) -> serde_json::Value {
+/// An output in JSON. Its values are printed one by one, since as a tree they would take many times their size.
+#[derive(Serialize)]
+struct Described<'a> {
+    #[serde(flatten)]
+    description: serde_json::Value,
+    #[serde(serialize_with = "values")]
+    values: &'a Tensor,
+}
+
+fn print_json(outputs: &[(String, Tensor)], out: &mut impl Write) -> std::io::Result<()> {
+    let described = outputs
+        .iter()
+        .map(|(name, values)| Described { description: describe::as_json(name, Some(&values.ty())), values });
+    serde_json::to_writer(&mut *out, &Vec::from_iter(described))?;
+    writeln!(out)
+}
+
+/// They are in row-major order. JSON has no infinity or NaN, so those are strings.
+fn values<S: Serializer>(tensor: &Tensor, serializer: S) -> Result<S::Ok, S::Error> {
     let value = |number: tenon_ir::Number| match number.to_f64() {
         _ if number.dtype() == crate::DType::Bool => json!(number.to_i128() != 0),
         _ if number.dtype().is_integer() => json!(number.to_i128()),
         value if value.is_finite() => json!(value),
         value => json!(value.to_string()),
     };
-    let mut report = describe::as_json(name, Some(&tensor.ty()));
-    report["values"] = tensor.numbers().map(value).collect();
-    report
+    serializer.collect_seq(tensor.numbers().map(value))
 }
 
 fn summarize(name: &str, tensor: &Tensor, out: &mut impl Write) -> std::io::Result<()> {

@@ -21,6 +21,7 @@ mod loading;
 mod minilm;
 mod onnx;
 mod onnx_builder;
+mod outputs;
 mod passes;
 mod pipelines;
 mod random;

@@ -1,7 +1,7 @@
 //! A decoded ONNX file: its weights found, its inputs typed and its nodes in order.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -99,6 +99,14 @@ impl OnnxModel {
             model.functions.into_iter().map(|function| decoder.function(function)).collect::<Result<_, _>>()?;
         Ok(OnnxModel { inputs, main, functions: Arc::new(functions), mapped: external.mappings.into_weights() })
     }
+}
+
+/// The files that a model's external data is in.
+pub fn data_files(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    let (mut model, mut graph) = with_file(path, |bytes, _| decode_model(&bytes))?;
+    let tensors = model.tensors(&mut graph);
+    let locations = tensors.iter().flat_map(|tensor| &tensor.external_data).filter(|entry| entry.key == "location");
+    Ok(BTreeSet::from_iter(locations.map(|entry| &entry.value)).into_iter().map(|it| path.with_file_name(it)).collect())
 }
 
 /// A model, and its graph apart from it.

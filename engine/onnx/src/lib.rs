@@ -14,6 +14,6 @@ mod tensor;
 
 pub use error::Error;
 pub use export::{Editable, Exposed, NEWEST_OPSET, Written};
-pub use file::OnnxModel;
+pub use file::{OnnxModel, data_files};
 pub use mapping::{Mappings, read_file};
 pub use tensor::{decode_tensor, encode_tensor};

@@ -273,6 +273,22 @@ pub struct Dimension {
     pub dim_param: String,
 }
 
+impl Model {
+    /// Every tensor of its functions, and of its graph, which has been taken out of it.
+    pub fn tensors<'a>(&'a mut self, graph: &'a mut Graph) -> Vec<&'a mut Tensor> {
+        let mut nodes = Vec::from_iter(self.functions.iter_mut().flat_map(|function| &mut function.node));
+        let (mut graphs, mut tensors) = (vec![graph], Vec::new());
+        while let Some(graph) = graphs.pop() {
+            tensors.extend(&mut graph.initializer);
+            for attribute in nodes.drain(..).chain(&mut graph.node).flat_map(|node| &mut node.attribute) {
+                tensors.extend(attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors));
+                graphs.extend(attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs));
+            }
+        }
+        tensors
+    }
+}
+
 impl Node {
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attribute.iter().flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))

@@ -2,6 +2,7 @@
 
 use prost::Message;
 use rustc_hash::FxHashSet;
+use tenon_ir::memory::reserved;
 use tenon_ir::{bail, ensure};
 use tenon_rules::{Datum, Session};
 
@@ -9,7 +10,7 @@ use super::read::{Editable, Exposed};
 use super::schema::{self, Schema};
 use super::write::Writer;
 use crate::body::{Decoder, domain_name, operator_name};
-use crate::tensor::ExternalData;
+use crate::tensor::{ExternalData, encode};
 use crate::{Error, proto};
 
 /// The most that one protobuf message can hold.
@@ -71,13 +72,16 @@ impl Editable {
 }
 
 impl Written {
-    /// The bytes of the model, and of a file of weights with this name if it had one or needs one.
-    pub fn encode(mut self, data_name: &str) -> (Vec<u8>, Option<Vec<u8>>) {
-        if !self.has_external_data && self.model.encoded_len() <= MAX_MESSAGE {
-            return (self.model.encode_to_vec(), None);
+    /// The bytes of the model, and of a file of weights with this name if it may have one, and had one or needs one.
+    pub fn encode(mut self, data_name: Option<&str>) -> Result<(Vec<u8>, Option<Vec<u8>>), Error> {
+        if self.model.encoded_len() <= MAX_MESSAGE && !(self.has_external_data && data_name.is_some()) {
+            return Ok((encode(&self.model)?, None));
         }
-        let mut data = Vec::new();
-        for weight in self.model.graph.iter_mut().flat_map(|graph| &mut graph.initializer) {
+        let Some(data_name) = data_name else { bail!("a model of over 2 GB needs a second file for its weights") };
+        let weights = Vec::from_iter(self.model.graph.iter_mut().flat_map(|graph| &mut graph.initializer));
+        let sizes = weights.iter().flat_map(|it| &it.raw_data).map(|bytes| bytes.len().next_multiple_of(PAGE));
+        let mut data = reserved(sizes.sum())?;
+        for weight in weights {
             let Some(bytes) = weight.raw_data.take_if(|bytes| bytes.len() >= PAGE) else { continue };
             data.resize(data.len().next_multiple_of(PAGE), 0);
             let entries = [
@@ -89,7 +93,7 @@ impl Written {
             weight.data_location = 1;
             data.extend_from_slice(&bytes);
         }
-        (self.model.encode_to_vec(), Some(data).filter(|data| !data.is_empty()))
+        Ok((encode(&self.model)?, Some(data).filter(|data| !data.is_empty())))
     }
 }
 

@@ -155,8 +155,7 @@ impl Editable {
     fn decode(bytes: Bytes, mut external: ExternalData) -> Result<Editable, Error> {
         let (mut model, mut graph) = decode_model(&bytes)?;
         let has_external_data = graph.initializer.iter().any(|weight| weight.data_location == 1);
-        embed_graph(&mut graph, &mut external)?;
-        model.functions.iter_mut().try_for_each(|function| embed_nodes(&mut function.node, &mut external))?;
+        model.tensors(&mut graph).into_iter().try_for_each(|tensor| external.embed(tensor))?;
         let mut decoder = Decoder { sets: &model.opset_import, external: &mut external, is_lenient: true };
         let body = decoder.main(graph.clone())?;
         let functions = model.functions.iter().map(|it| decoder.function(it.clone())).collect::<Result<_, _>>()?;
@@ -194,23 +193,4 @@ fn is_bound(guard: &Guard) -> bool {
         _ => false,
     };
     matches!(guard, Guard::Equal(a, b) if is_cut(a, b) || is_cut(b, a))
-}
-
-/// Points every tensor whose data is in another file at that file's mapping.
-fn embed_graph(graph: &mut proto::Graph, external: &mut ExternalData) -> Result<(), Error> {
-    graph.initializer.iter_mut().try_for_each(|tensor| external.embed(tensor))?;
-    embed_nodes(&mut graph.node, external)
-}
-
-fn embed_nodes(nodes: &mut [proto::Node], external: &mut ExternalData) -> Result<(), Error> {
-    for attribute in nodes.iter_mut().flat_map(|node| &mut node.attribute) {
-        attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors).try_for_each(|it| external.embed(it))?;
-        attribute
-            .g
-            .as_deref_mut()
-            .into_iter()
-            .chain(&mut attribute.graphs)
-            .try_for_each(|it| embed_graph(it, external))?;
-    }
-    Ok(())
 }
