@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import tenon
 
 PRELUDE = """
 import os, resource, signal, threading
@@ -40,9 +41,11 @@ def run(script):
 
 @pytest.mark.parametrize(
     ("case", "target"),
-    [*((case, "cpu") for case in HUNGRY), ("an output", "reference"), ("the arena", "reference")],
+    [*((case, "cpu") for case in HUNGRY), ("an output", "reference"), ("the arena", "reference"), ("an output", "gpu")],
 )
 def test_running_out_of_memory_is_an_error(case, target):
+    if target == "gpu" and not tenon._native.adapters():
+        pytest.skip("there is no GPU adapter")
     run(f"""
 model = session('''(float[n] x) => (y) {{ {HUNGRY[case]} }}''', target="{target}")
 few, many = {{"x": np.ones(2, np.float32)}}, {{"x": np.zeros(300_000_000, np.float32)}}

@@ -22,6 +22,7 @@ mod wide;
 pub use executable::{Cpu, Executable};
 pub use fork::{allowing_forks, delaying_forks};
 pub use host::{instruction_sets, machine_parameters};
+pub use memory::ensure_pages;
 pub use microkernel::check_microkernel;
 pub use profile::Timing;
 pub use tenon_microkernels::Isa;

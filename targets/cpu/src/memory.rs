@@ -14,6 +14,12 @@ pub const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 const LARGE: usize = 2 * HUGE_PAGE;
 
+/// Fails unless the system could give so much memory now. This is for memory that does not come from the program's
+/// allocator, and whose user would not survive a refusal.
+pub fn ensure_pages(size: usize) -> Result<()> {
+    MmapOptions::new().len(size).map_anon().map(drop).map_err(|_| out_of_memory(size))
+}
+
 /// Zeroed pages.
 #[derive(Debug)]
 pub struct Arena {

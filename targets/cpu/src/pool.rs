@@ -12,9 +12,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use memmap2::MmapMut;
-
 use crate::fork::Delay;
+use crate::memory::ensure_pages;
 use crate::placement::{current_core, leave_core};
 
 /// Long enough to bridge the serial steps of a run, and short enough not to matter when idle.
@@ -61,17 +60,21 @@ impl Pool {
         let shared = Arc::new(Shared { leader_core: current_core().into(), ..Shared::default() });
         let spawn = |index: usize| {
             // A thread that gets its stack, but no memory for its own variables, ends the process.
-            drop(MmapMut::map_anon(4 * STACK)?);
+            ensure_pages(4 * STACK).ok()?;
             let (shared, starting) = (shared.clone(), Delay::new());
-            thread::Builder::new().name(format!("tenon-{index}")).stack_size(STACK).spawn(move || {
-                leave_core(shared.leader_core.load(Relaxed));
-                prepare();
-                drop(starting);
-                shared.work(index);
-            })
+            thread::Builder::new()
+                .name(format!("tenon-{index}"))
+                .stack_size(STACK)
+                .spawn(move || {
+                    leave_core(shared.leader_core.load(Relaxed));
+                    prepare();
+                    drop(starting);
+                    shared.work(index);
+                })
+                .ok()
         };
         // If the system refuses a thread, the pool is smaller.
-        let workers: Vec<_> = (1..threads).map_while(|index| spawn(index).ok()).collect();
+        let workers: Vec<_> = (1..threads).map_while(spawn).collect();
         Pool {
             cursors: Mutex::new((0..=workers.len()).map(|_| Padded::default()).collect()),
             shared,

@@ -10,6 +10,12 @@ use wgpu::BufferUsages;
 
 use crate::device::{Gpu, lock};
 
+/// wgpu takes memory in blocks of up to this size, and a driver's compiler needs less.
+const DRIVER_ROOM: usize = 256 << 20;
+
+/// Smaller writes fit in the blocks that wgpu already has.
+const LARGE_WRITE: usize = 1 << 20;
+
 /// A tensor that may be on the host, on the device, or both.
 #[derive(Debug, Clone)]
 pub struct DeviceTensor {
@@ -103,7 +109,9 @@ impl Gpu {
         Ok(Data {
             dtype,
             bytes,
-            parts: (0..self.parts(bytes)).map(|part| self.lease(purpose, most.min(bytes - part * most))).collect(),
+            parts: (0..self.parts(bytes))
+                .map(|part| self.lease(purpose, most.min(bytes - part * most)))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -113,23 +121,30 @@ impl Gpu {
         data.parts
             .iter()
             .zip(bytes.chunks(self.abilities.part_bytes))
-            .for_each(|(lease, bytes)| self.write(lease, bytes));
+            .try_for_each(|(lease, bytes)| self.write(lease, bytes))?;
         Ok(data)
     }
 
-    pub(crate) fn write(&self, lease: &Lease, bytes: &[u8]) {
+    pub(crate) fn write(&self, lease: &Lease, bytes: &[u8]) -> Result<()> {
+        if bytes.len() >= LARGE_WRITE {
+            ensure_driver_room(bytes.len())?;
+        }
         let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
         self.queue.write_buffer(&lease.buffer, 0, words);
         if !rest.is_empty() {
             self.queue.write_buffer(&lease.buffer, words.len() as u64, &[rest, &[0; 3]].concat()[..4]);
         }
+        Ok(())
     }
 
     /// A buffer of at least this size. There are four sizes to each doubling, and no buffer is empty.
-    pub(crate) fn lease(&self, purpose: Purpose, bytes: usize) -> Lease {
+    pub(crate) fn lease(&self, purpose: Purpose, bytes: usize) -> Result<Lease> {
         let step = if purpose == Purpose::Weight { 16 } else { (bytes.next_power_of_two() / 8).max(256) };
         let size = bytes.max(1).next_multiple_of(step) as u64;
         let free = lock(&self.pool.free).extract_if((purpose, size, 0)..=(purpose, size, u64::MAX), |_, _| true).next();
+        if free.is_none() {
+            ensure_driver_room(bytes)?;
+        }
         let (id, buffer) = free.map(|((.., id), buffer)| (id, buffer)).unwrap_or_else(|| {
             let usage = BufferUsages::COPY_DST
                 | match purpose {
@@ -140,7 +155,7 @@ impl Gpu {
             let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
             (self.pool.made.fetch_add(1, Ordering::Relaxed), self.device.create_buffer(&descriptor))
         });
-        Lease { buffer, id, purpose, pool: self.pool.clone() }
+        Ok(Lease { buffer, id, purpose, pool: self.pool.clone() })
     }
 
     /// Each buffer of some data, and how many of its bytes are in use.
@@ -153,6 +168,11 @@ impl Gpu {
     pub(crate) fn holds(&self, data: &Data) -> bool {
         Arc::ptr_eq(&data.parts[0].pool, &self.pool)
     }
+}
+
+/// Fails if the host is short of memory for a driver, since some crash when they are refused any.
+pub fn ensure_driver_room(bytes: usize) -> Result<()> {
+    tenon_cpu::ensure_pages(DRIVER_ROOM + bytes)
 }
 
 /// The bytes of an f32 tensor as bf16, if that loses nothing.

@@ -91,8 +91,8 @@ impl Planner<'_> {
         let mut pipelines = shaders.build(self.gpu, &printed)?.into_iter();
         let with_pipeline = |it: Option<(_, _)>| it.and_then(|(step, range)| Some((step, pipelines.next()?, range)));
         let upload = |literal: &Tensor| self.gpu.upload(Purpose::Upload, literal.dtype(), literal.data()).map(Arc::new);
-        let lease = self.gpu.lease(Purpose::Upload, 4 * uniforms.len());
-        self.gpu.write(&lease, bytemuck::cast_slice(&uniforms));
+        let lease = self.gpu.lease(Purpose::Upload, 4 * uniforms.len())?;
+        self.gpu.write(&lease, bytemuck::cast_slice(&uniforms))?;
         Ok(Plan {
             bindings: bindings.clone(),
             literals: extents.literals.iter().map(upload).collect::<Result<_>>()?,

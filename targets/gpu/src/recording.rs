@@ -14,6 +14,9 @@ use crate::wgsl::Binding;
 /// How many dispatches one submission can time.
 const MAX_TIMED: u32 = 2048;
 
+/// What wgpu and the driver may need to record commands.
+const COMMAND_ROOM: usize = 16 << 20;
+
 pub struct Recording<'a> {
     pub gpu: &'a Gpu,
     pub state: MutexGuard<'a, State>,
@@ -30,6 +33,7 @@ pub struct Recording<'a> {
 
 impl<'a> Recording<'a> {
     pub fn new(gpu: &'a Gpu) -> Result<Recording<'a>> {
+        tenon_cpu::ensure_pages(COMMAND_ROOM)?;
         Ok(Recording {
             _turn: gpu.turn()?,
             gpu,
@@ -91,10 +95,10 @@ impl<'a> Recording<'a> {
         for (target, (operand, bytes)) in gathered.iter().cycle().zip(&step.gathered) {
             self.copy(operands[*operand], target, bytes.start);
         }
-        let scratch = (step.scratch_bytes > 0).then(|| gpu.lease(Purpose::Work, step.scratch_bytes));
+        let scratch = (step.scratch_bytes > 0).then(|| gpu.lease(Purpose::Work, step.scratch_bytes)).transpose()?;
         if self.status.is_none() && !step.shader.faults.is_empty() {
-            let status = gpu.lease(Purpose::Upload, 4);
-            gpu.write(&status, &[0; 4]);
+            let status = gpu.lease(Purpose::Upload, 4)?;
+            gpu.write(&status, &[0; 4])?;
             self.status = Some(status);
         }
         self.open_pass(name);
@@ -150,11 +154,12 @@ impl<'a> Recording<'a> {
     fn submit(&mut self, sources: &[(&Lease, usize)]) -> Result<Vec<Bytes>> {
         let gpu = self.gpu;
         let download = |this: &mut Self, buffer: &wgpu::Buffer, bytes: usize| {
-            let lease = gpu.lease(Purpose::Download, bytes);
+            let lease = gpu.lease(Purpose::Download, bytes)?;
             this.encoder().copy_buffer_to_buffer(buffer, 0, &lease.buffer, 0, bytes.next_multiple_of(4) as u64);
-            (lease, bytes)
+            Ok((lease, bytes))
         };
-        let mut leases: Vec<_> = sources.iter().map(|(lease, bytes)| download(self, &lease.buffer, *bytes)).collect();
+        let mut leases =
+            sources.iter().map(|(lease, bytes)| download(self, &lease.buffer, *bytes)).collect::<Result<Vec<_>>>()?;
         let timer = self.timer.take();
         if let Some((queries, names)) = &timer {
             let (size, usage) =
@@ -166,7 +171,7 @@ impl<'a> Recording<'a> {
                 mapped_at_creation: false,
             });
             self.encoder().resolve_query_set(queries, 0..2 * names.len() as u32, &stamps, 0);
-            leases.push(download(self, &stamps, size as usize));
+            leases.push(download(self, &stamps, size as usize)?);
         }
         self.pass = None;
         let Some(encoder) = self.encoder.take() else { return Ok(Vec::new()) };

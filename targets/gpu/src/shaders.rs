@@ -43,6 +43,9 @@ impl Shaders {
             shaders.iter().filter(|it| !self.pipelines.contains_key(&it.text)).map(|it| (&*it.text, *it)).collect();
         let threads =
             if new.is_empty() { 0 } else { std::thread::available_parallelism().map_or(1, usize::from).min(new.len()) };
+        if threads > 0 {
+            crate::memory::ensure_driver_room(0)?;
+        }
         let waiting = std::sync::Mutex::new(new.into_values());
         let work = || {
             let next = || crate::device::lock(&waiting).next();
