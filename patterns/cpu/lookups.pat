@@ -10,8 +10,10 @@ param max_copied_per_tap = 4
 # The planes go innermost, in a copy of the image and in the result. A pass along one axis, as in resizing, gathers too
 # little to pay for that.
 rule sample_planes_together: real
-  v @ (tensor [..i] sum [..k] weight * (x[..j] ?? default))
+  v @ (tensor [..i] whole)
   if wide_strips == 1 and dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
+  let [total @ (sum [..k] term @ (weight * read | select(_, 0, weight * read)))] = reductions(whole)
+  let x[..j] ?? default = read
   let looked_up = [index for index in j if not is_index(index)]
   if len(looked_up) > 1 and uses(looked_up, i[-1])
   if not known(count(x) > max_copied_per_tap * trips(v))
@@ -20,7 +22,8 @@ rule sample_planes_together: real
   if axis != none and known(extent(c) >= min_sampled_planes) and not uses([weight, ..without(j, [c])], c)
   let pixel = if default is none then read_with_axis_last(x, j, axis) else nearest_or(default, x, j, axis)
   if not pixel is none
-  let unrolled = tensor [..i] sum([substitute(weight * pixel, k, at) for at in all_positions(k)])
+  let moved = rewrite(term, e -> if e is read then pixel else none)
+  let unrolled = with_part(v, total, sum([substitute(moved, k, at) for at in all_positions(k)]))
   => stored_in_order(unrolled, [..without(all_axes(v), [plane]), plane])
 
 # A wide strip looks up only what is there. So this reads the nearest pixel, and then drops it if it is the wrong one.

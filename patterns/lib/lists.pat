@@ -11,6 +11,9 @@ fn pick(xs, positions) = [xs[n] for n in positions]
 # The list with some items in place of the one at a position.
 fn splice(xs, at, items) = [..take(xs, at), ..items, ..drop(xs, at + 1)]
 
+# Applies a function of a pair to a value and each item, one after another.
+fn in_turn(value, items, step) = match items { [] => value, [item, ..rest] => in_turn(step([value, item]), rest, step) }
+
 fn ceil_div(a, b) = (a + b - 1) // b
 fn round_up(a, step) = ceil_div(a, step) * step
 fn clamp(x, low, high) = min(max(x, low), high)

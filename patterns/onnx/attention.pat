@@ -28,9 +28,6 @@ fn product_by_group(a, b) = if known(shape(a)[1] == shape(b)[1]) then matmul(a, 
   reshape(matmul(reshape(a, [batch, groups, heads // groups * rows, depth]), b), [batch, heads, rows, shape(b)[3]])
 }
 
-# Narrow floats are widened at the start of an operator of many steps, so that they are rounded only once.
-fn f32_or_wider(x) = if dtype(x) == f64 then x else as_type(x, f32)
-
 op onnx.Attention(
   query, key, value, mask?, past_key?, past_value?, lengths?;
   is_causal = 0, kv_num_heads = 0, left_window_size = -1, q_num_heads = 0, qk_matmul_output_mode = 0,
@@ -40,7 +37,7 @@ op onnx.Attention(
   require past_key == none or lengths == none, "nonpad_kv_seqlen cannot be given with a past";
   require qk_matmul_output_mode in range(4), "qk_matmul_output_mode must be from 0 to 3";
   let after = pair -> if pair[0] == none then pair[1] else concat(..pair; axis = 2);
-  let q = split_heads(f32_or_wider(query), q_num_heads);
+  let q = split_heads(unhalved(query), q_num_heads);
   let k = after([past_key, split_heads(key, kv_num_heads)]);
   let v = after([past_value, split_heads(value, kv_num_heads)]);
   let [T, [_, heads, queries, features]] = [dtype(q), shape(q)];
@@ -80,7 +77,7 @@ fn masked(score, mask, i) = if mask == none then score else {
 op ai.onnx.preview.FlexAttention(
   query, key, value; prob_mod = none, scale = none, score_mod = none, softmax_precision = none
 ) since 1 = {
-  let q = f32_or_wider(query);
+  let q = unhalved(query);
   let wide = if softmax_precision == none then dtype(q) else onnx_type(softmax_precision);
   let changed = pair -> if pair[0] is none then pair[1] else call_subgraph(pair[0], [pair[1]])[0];
   let raw = product_by_group(q, transpose(as_type(key, dtype(q)); perm = [0, 1, 3, 2]));
@@ -117,9 +114,10 @@ op onnx.RotaryEmbedding(
   let pair = if interleaved == 1 then [half, 2] else [2, half];
   let rotated = tensor [b < batch, h < heads, s < length, ..j < pair] {
     let [side, n] = if interleaved == 1 then reverse(j) else j;
-    let feature = which -> x[b, h, s, if interleaved == 1 then 2 * n + which else which * half + n];
+    let feature = which -> unhalved(x[b, h, s, if interleaved == 1 then 2 * n + which else which * half + n]);
     let angle = if positions == none then [b, s, n] else [positions[b, s], n];
-    feature(side) * cosines[..angle] + feature(1 - side) * sines[..angle] * (2 * side - 1)
+    let [cosine, sine] = [unhalved(cosines[..angle]), unhalved(sines[..angle])];
+    as_type(feature(side) * cosine + feature(1 - side) * sine * (2 * side - 1), dtype(x))
   };
   let front = reshape(rotated, [batch, heads, length, 2 * half]);
   join_heads_as(input, tensor [..i < shape(x)] front[..i] ?? x[..i])

@@ -9,22 +9,22 @@ fn onnx_type(code) = {
   numbered_type(code)
 }
 
-fn as_type(x, T) = if dtype(x) == T then x else cast(x, T)
-
-# Applies a function of tensors in a float type that is at least f32, and holds any 32-bit integer.
-fn through_floats(x, f) = as_type(f(as_type(x, if dtype(x) in [f16, bf16, f32] then f32 else f64)), dtype(x))
-
-fn is_half(x) = dtype(x) in [f16, bf16]
-
-# Applies a function of a list of tensors, in f32 if the first is a 16-bit float, so that the result is rounded once.
-fn at_least_f32(xs, f) =
-  if is_half(xs[0]) then cast(f([if x == none then none else f32(x) for x in xs]), dtype(xs[0])) else f(xs)
-
 # The elements of an operand that decides what an operator does, such as its axes; none if it is left out.
 fn elements(x) = if x == none then none else required_contents(x)
 
 # The same for an operand that holds only extents or positions, which data may decide without a new compilation.
 fn extents(x) = if x == none then none else measure(x)
+
+# ONNX Runtime takes an empty list for an attribute that is left out.
+fn unless_empty(values) = if values is [] then none else values
+
+# The name that is spelt as a text is, whatever the case of their letters; else the text. ONNX Runtime accepts some so.
+fn in_any_case(text, names) = {
+  let letters = word -> [match position(alphabet(), c) { none => c, n => n % 26 } for c in characters(word)];
+  first(name for name in names if letters(name) == letters(text)) ?? text
+}
+
+fn alphabet() = characters("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")
 
 # An attribute that a later version takes as an operand.
 fn as_operand(values) = if values == none then none else literal(i64, [len(values)], values)

@@ -6,12 +6,11 @@ op onnx.Einsum(..xs; equation) since 12 = {
   require right is [] or len(right) == 1 and left is [.., "-"], ["the equation ", equation, " has a malformed arrow"];
   let texts = split_list(if right is [] then left else take(left, -1), ",");
   require len(texts) == len(xs), ["the equation ", equation, " does not have ", len(xs), " operands"];
-  let T = dtype(xs[0]);
   let terms = [
     {
       let labels = einsum_labels(text, rank(x) - len(without(text, ["."])));
       require len(labels) == rank(x), ["the equation ", equation, " does not fit ", x];
-      [if T in [f16, bf16] then f32(x) else x, labels]
+      [unhalved(x), labels]
     }
     for [x, text] in zip(xs, texts)
   ];
@@ -22,7 +21,7 @@ op onnx.Einsum(..xs; equation) since 12 = {
   };
   require unique(output) == output and all(a in used for a in output),
     ["each label of the output of ", equation, " must occur in it once, and in an operand"];
-  as_type(contract_all(terms, output), T)
+  as_type(contract_all(terms, output), dtype(xs[0]))
 }
 
 # The runs of items between the separators.
@@ -36,7 +35,7 @@ fn einsum_labels(text, hidden) = match text {
   [] => [],
   [".", ".", ".", ..rest] if not "." in rest => [..range(-hidden, 0), ..einsum_labels(rest, 0)],
   [letter, ..rest] => {
-    let label = position(characters("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"), letter);
+    let label = position(alphabet(), letter);
     require label != none, ["an equation has ", letter, " where a letter or its one ellipsis should be"];
     [label, ..einsum_labels(rest, hidden)]
   },

@@ -96,8 +96,8 @@ fn padded_space(space, before, after) = [before[a] + n + after[a] for [a, n] in 
 
 # The padding before and after each axis.
 fn padding(space, window, strides, dilations, auto_pad, pads) = {
-  require auto_pad in ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"], ["there is no auto_pad called ", auto_pad];
-  if auto_pad in ["NOTSET", "VALID"] then explicit_padding(space, pads)
+  require auto_pad in ["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"], ["there is no auto_pad called ", auto_pad];
+  if not starts_with(auto_pad, "SAME") then explicit_padding(space, if auto_pad == "VALID" then none else pads)
   else halved(
     [max(0, (ceil_div(n, strides[a]) - 1) * strides[a] + window_span(window[a], dilations[a]) - n)
       for [a, n] in enumerate(space)],

@@ -76,12 +76,16 @@ op onnx.Mod(a, b; fmod = 0) since 10 = if fmod == 1 then rem(a, b) else
     if r != 0 and (r < 0) != (divisor < 0) then r + divisor else r
   }
 
-op onnx.Mean(..xs) since 6 = sum_of(xs) / len(xs)
-op onnx.Sum(..xs) since 6 = sum_of(xs)
-op onnx.Min(..xs) since 6 = min(xs)
-op onnx.Max(..xs) since 6 = max(xs)
+op onnx.Mean(..xs) since 6 = at_least_f32(xs, wide -> sum_of(wide) / len(xs))
+op onnx.Sum(..xs) since 6 = at_least_f32(xs, wide -> sum_of(wide))
+op onnx.Min(..xs) since 6 = in_halves(xs, few -> min(few))
+op onnx.Max(..xs) since 6 = in_halves(xs, few -> max(few))
 
-fn sum_of(xs) = match xs { [only] => only, [..others, last] => sum_of(others) + last }
+fn sum_of(xs) = in_halves(xs, few -> in_turn(few[0], drop(few, 1), pair -> pair[0] + pair[1]))
+
+# Applies a function that combines a list. A long list is taken in halves, so that no chain grows deep.
+fn in_halves(xs, f) =
+  if len(xs) <= 16 then f(xs) else f([in_halves(take(xs, len(xs) // 2), f), in_halves(drop(xs, len(xs) // 2), f)])
 
 op onnx.Not(x) since 1 = not x
 op onnx.And(a, b) since 7 commutative = a and b
@@ -95,8 +99,9 @@ op onnx.GreaterOrEqual(a, b) since 12 = a >= b
 op onnx.Where(condition, yes, no) since 9 = select(condition, yes, no)
 
 op onnx.Clip(x, low?, high?) since 11 = {
-  let raised = if low == none then x else max(x, low);
-  if high == none then raised else min(raised, high)
+  let bound = limit -> if rank(limit) > rank(x) then reshape(limit, []) else limit;
+  let raised = if low == none then x else max(x, bound(low));
+  if high == none then raised else min(raised, bound(high))
 }
 op onnx.Clip(x; min = -3.4028234663852886e38, max = 3.4028234663852886e38) since 6 =
   onnx.Clip(x, literal(dtype(x), [], [min]), literal(dtype(x), [], [max]))

@@ -29,30 +29,40 @@ op onnx.Hardmax(x; axis = 1) since 1 = flattened(x, axis, rows -> onnx.Hardmax(r
 # ONNX Runtime had this operator before opset 17, with a result of the scale's type.
 op onnx.LayerNormalization(x, scale, bias?; axis = -1, epsilon = 1e-5, stash_type = 1) since 1 = {
   require all(fits_within(it, x) for it in [scale, bias]), ["the scale and bias must broadcast to ", x];
-  # The statistics are never narrower than the input.
-  let wide = if dtype(x) == f64 then x else as_type(x, onnx_type(stash_type));
-  let [y, ..statistics] = standardize(wide; axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
-  let scaled = as_type(y, dtype(scale)) * scale;
-  [if bias == none then scaled else scaled + bias, ..[as_type(s, onnx_type(stash_type)) for s in statistics]]
+  let [y, ..statistics] = standardize(stashed(x, stash_type); axes = range(wrap(axis, rank(x)), rank(x)), epsilon);
+  [scaled_and_shifted(y, scale, bias), ..[as_type(s, onnx_type(stash_type)) for s in statistics]]
 }
+
+# x in the type of its statistics, which is never narrower than its own or than f32.
+fn stashed(x, stash_type) = if onnx_type(stash_type) == f64 then as_type(x, f64) else unhalved(x)
+
+# The last step of a normalisation, whose result has the scale's type.
+fn scaled_and_shifted(y, scale, bias) =
+  at_least_f32([scale, bias], wide -> plus_optional(as_type(y, dtype(wide[0])) * wide[0], wide[1]))
+
+fn plus_optional(x, y) = if y == none then x else x + as_type(y, dtype(x))
 
 op onnx.RMSNormalization(x, scale; axis = -1, epsilon = 1e-5, stash_type = 1) since 23 = {
   require fits_within(scale, x), ["the scale must broadcast to ", x];
-  let wide = f32_or_wider(x);
-  as_type(wide * reciprocal_rms(wide, axis, epsilon), dtype(scale)) * scale
+  let wide = unhalved(x);
+  let rms = root_mean_square(wide, axis, epsilon);
+  scaled_and_shifted(if is_rounded(epsilon) then wide * (1 / rms) else wide / rms, scale, none)
 }
 
-fn reciprocal_rms(x, axis, epsilon) = 1 / sqrt(reduce_mean(x * x; axes = range(wrap(axis, rank(x)), rank(x))) + epsilon)
+fn root_mean_square(x, axis, epsilon) = sqrt(reduce_mean(x * x; axes = range(wrap(axis, rank(x)), rank(x))) + epsilon)
 
 op onnx.BatchNormalization(
   x, scale, bias, mean, variance; epsilon = 1e-5, momentum = 0.9, training_mode = 0
 ) since 14 =
   if training_mode == 0 then through_floats(x, y -> {
     let channels = vector -> as_type(if rank(x) == 1 then vector else per_channel(vector, x), dtype(y));
-    (y - channels(mean)) * (channels(scale) / sqrt(channels(variance) + epsilon)) + channels(bias)
+    let [centred, deviation] = [y - channels(mean), sqrt(channels(variance) + epsilon)];
+    let product =
+      if is_rounded(epsilon) then centred * (channels(scale) / deviation) else centred * channels(scale) / deviation;
+    product + channels(bias)
   })
   else {
-    let [y, axes] = [f32_or_wider(x), without(all_axes(x), [1])];
+    let [y, axes] = [unhalved(x), without(all_axes(x), [1])];
     let centre = reduce_mean(y; axes);
     let current = [flat(centre), flat(reduce_mean((y - centre) * (y - centre); axes))];
     let running = [
@@ -73,16 +83,17 @@ op onnx.BatchNormalization(
   else shaped_like(x, onnx.BatchNormalization(onnx.Flatten(x), ..[flat(p) for p in parameters]; epsilon))
 }
 
-op onnx.InstanceNormalization(x, scale, bias; epsilon = 1e-5) since 6 =
-  through_floats(x, y -> standardize(y; axes = range(2, rank(x)), epsilon)[0])
-    * per_channel(scale, x) + per_channel(bias, x)
+op onnx.InstanceNormalization(x, scale, bias; epsilon = 1e-5) since 6 = {
+  let y = standardize(unhalved(x); axes = range(2, rank(x)), epsilon)[0];
+  scaled_and_shifted(y, per_channel(scale, x), per_channel(bias, x))
+}
 
 op onnx.GroupNormalization(
   x: _[batch, channels, ..space], scale, bias; epsilon = 1e-5, num_groups, stash_type = 1
 ) since 21 = {
   let groups = reshape(x, [batch, num_groups, channels // num_groups, ..space]);
-  let y = through_floats(groups, wide -> standardize(wide; axes = range(2, rank(groups)), epsilon)[0]);
-  reshape(y, shape(x)) * per_channel(scale, x) + per_channel(bias, x)
+  let y = standardize(unhalved(groups); axes = range(2, rank(groups)), epsilon)[0];
+  scaled_and_shifted(reshape(y, shape(x)), per_channel(scale, x), per_channel(bias, x))
 }
 
 # This version has a scale and a bias for each group, not for each channel.

@@ -17,13 +17,13 @@ op onnx.ScatterND(x, places, updates; reduction = "none") since 11 =
     let ones = y -> fill(; shape = shape(y), value = 1, dtype = i64);
     let counts = scatter_slices(ones(x), places, ones(updates); combiner = "add");
     # A sum may not fit the type that its mean does.
-    let wide = if is_float(dtype(x)) then f64 else if dtype(x) == u64 then u64 else i64;
+    let wide = if is_half(x) then f32 else if is_float(dtype(x)) then f64 else if dtype(x) == u64 then u64 else i64;
     let totals = scatter_slices(cast(x, wide), places, cast(updates, wide); combiner = "add");
-    cast(if wide == f64 then totals / f64(counts) else floor_quotient(totals, cast(counts, wide)), dtype(x))
+    cast(if is_float(wide) then totals / cast(counts, wide) else floor_quotient(totals, cast(counts, wide)), dtype(x))
   } else {
-    require reduction in ["none", "add", "mul", "min", "max"], ["there is no reduction called ", reduction];
+    require reduction in ["", "none", "add", "mul", "min", "max"], ["there is no reduction called ", reduction];
     let on_truth = match reduction { "add" => "max", "mul" => "min", other => other };
-    let combiner = if reduction == "none" then none else if dtype(x) == bool then on_truth else reduction;
+    let combiner = if reduction in ["", "none"] then none else if dtype(x) == bool then on_truth else reduction;
     scatter_slices(x, places, updates; combiner)
   }
 

@@ -66,10 +66,17 @@ op onnx.GlobalLpPool(x; p = 2) since 2 = onnx.LpPool(x; kernel_shape = drop(shap
 # Rounding up adds a window that runs past the padding, but never one that starts beyond the image.
 fn pool_counts(space, window, strides, dilations, before, after, ceil_mode) = {
   require is_modest_window(window, space), ["a window of ", window, " is too large for ", space];
-  let further = if ceil_mode == 0 then after else [n + stride - 1 for [n, stride] in zip(after, strides)];
-  let counts = window_counts(padded_space(space, before, further), window, strides, dilations);
-  if ceil_mode == 0 then counts
-  else [min(counts[a], ceil_div(n + before[a], strides[a])) for [a, n] in enumerate(space)]
+  [
+    {
+      let [padded, span] = [before[a] + n + after[a], window_span(window[a], dilations[a])];
+      # ONNX's shape inference and ONNX Runtime round toward zero, which is up for a window longer than the image.
+      let rounds_up = ceil_mode != 0 or known(padded < span);
+      let [count] = window_counts(
+        [if rounds_up then padded + strides[a] - 1 else padded], [window[a]], [strides[a]], [dilations[a]]);
+      if rounds_up then min(count, ceil_div(n + before[a], strides[a])) else count
+    }
+    for [a, n] in enumerate(space)
+  ]
 }
 
 # Padding lets a window be larger than its image, but then nothing else would bound the work.

@@ -5,7 +5,7 @@ op onnx.RNN(
   activation_alpha = [], activation_beta = [], activations = none, clip = none, direction = "forward",
   hidden_size = none, layout = 0
 ) since 7 = {
-  let f = gate_functions(activations ?? ["Tanh", "Tanh"], activation_alpha, activation_beta, clip);
+  let f = gate_functions(unless_empty(activations) ?? ["Tanh", "Tanh"], activation_alpha, activation_beta, clip);
   recurrence(x, w, r, bias, lengths, [initial_h], 1, direction, layout, given -> {
     let [d, from_x, r, r_bias, h] = given;
     [map(matmul(h, r) + r_bias + from_x, f[d])]
@@ -17,15 +17,15 @@ op onnx.GRU(
   activation_alpha = [], activation_beta = [], activations = none, clip = none, direction = "forward",
   hidden_size = none, layout = 0, linear_before_reset = 0
 ) since 7 = {
-  let names = activations ?? ["Sigmoid", "Tanh", "Sigmoid", "Tanh"];
+  let names = unless_empty(activations) ?? ["Sigmoid", "Tanh", "Sigmoid", "Tanh"];
   let functions = gate_functions(names, activation_alpha, activation_beta, clip);
   recurrence(x, w, r, bias, lengths, [initial_h], 3, direction, layout, given -> {
     let [d, from_x, r, r_bias, h] = given;
     let [[f, g, ..], n] = [drop(functions, 2 * d), shape(h)[1]];
-    let early = (if linear_before_reset == 1 then 3 else 2) * n;
+    let early = (if linear_before_reset != 0 then 3 else 2) * n;
     let from_h = matmul(h, columns(r, 0, early)) + columns(r_bias, 0, early);
     let [update, reset] = [map(columns(from_x, k * n, n) + columns(from_h, k * n, n), f) for k in range(2)];
-    let recalled = if linear_before_reset == 1 then reset * columns(from_h, 2 * n, n)
+    let recalled = if linear_before_reset != 0 then reset * columns(from_h, 2 * n, n)
       else matmul(reset * h, columns(r, 2 * n, n)) + columns(r_bias, 2 * n, n);
     [(1 - update) * map(columns(from_x, 2 * n, n) + recalled, g) + update * h]
   })
@@ -36,7 +36,7 @@ op onnx.LSTM(
   activation_alpha = [], activation_beta = [], activations = none, clip = none, direction = "forward",
   hidden_size = none, input_forget = 0, layout = 0
 ) since 7 = {
-  let names = activations ?? ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"];
+  let names = unless_empty(activations) ?? ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Tanh", "Tanh"];
   let functions = gate_functions(names, activation_alpha, activation_beta, clip);
   let unclipped = gate_functions(names, activation_alpha, activation_beta, none);
   recurrence(x, w, r, bias, lengths, [initial_h, initial_c], 4, direction, layout, given -> {
@@ -61,9 +61,8 @@ fn columns(x, start, count) = tensor [..i < take(shape(x), -1), j < count] x[..i
 fn recurrence(x, w, r, bias, lengths, initial, gates, direction, layout, cell) = {
   require direction in ["forward", "reverse", "bidirectional"], ["there is no direction called ", direction];
   let backward = if direction == "bidirectional" then [false, true] else [direction == "reverse"];
-  let wide = y -> as_type(y, if dtype(x) == f64 then f64 else f32);
   let oriented = y -> if layout == 0 then y else transpose(y; perm = [1, 0, 2]);
-  let [input, n] = [wide(oriented(x)), shape(r)[-1]];
+  let [input, n] = [unhalved(oriented(x)), shape(r)[-1]];
   let state_shape = [len(backward), shape(input)[1], n];
   require rank(x) == 3 and shape(w) == [len(backward), gates * n, shape(x)[2]]
     and shape(r) == [len(backward), gates * n, n] and (bias == none or shape(bias) == [len(backward), 2 * gates * n]),
@@ -71,9 +70,10 @@ fn recurrence(x, w, r, bias, lengths, initial, gates, direction, layout, cell) =
   require all(y == none or shape(oriented(y)) == state_shape for y in initial), ["a first state does not fit ", x];
   let zeros = shape -> fill(; shape, value = 0, dtype = dtype(input));
   let runs = [{
-    let biases = if bias == none then zeros([2 * gates * n]) else wide(slice_at(bias, 0, d));
-    let first = [if y == none then zeros(drop(state_shape, 1)) else wide(slice_at(oriented(y), 0, d)) for y in initial];
-    let weights = y -> transpose(wide(slice_at(y, 0, d)); perm = [1, 0]);
+    let biases = if bias == none then zeros([2 * gates * n]) else unhalved(slice_at(bias, 0, d));
+    let first =
+      [if y == none then zeros(drop(state_shape, 1)) else unhalved(slice_at(oriented(y), 0, d)) for y in initial];
+    let weights = y -> transpose(unhalved(slice_at(y, 0, d)); perm = [1, 0]);
     let from_x = matmul(input, weights(w)) + columns(biases, 0, gates * n);
     through_time(from_x, first, lengths, is_backward, given ->
       cell([d, given[0], weights(r), columns(biases, gates * n, gates * n), ..drop(given, 1)]))
@@ -83,7 +83,7 @@ fn recurrence(x, w, r, bias, lengths, initial, gates, direction, layout, cell) =
    for result in [if layout == 0 then y else transpose(y; perm = [2, 0, 1, 3]), ..[oriented(state) for state in last]]]
 }
 
-# Beyond its length, a batch entry keeps its states and gives zeros.
+# Beyond its length, a batch entry keeps its states and gives zeros. One of no length ends with zeros as its states.
 fn through_time(xs, first, lengths, is_backward, step) = {
   let in_order = y ->
     if not is_backward then y else if lengths == none then flipped(y, 0) else onnx.ReverseSequence(y, i64(lengths));
@@ -96,13 +96,18 @@ fn through_time(xs, first, lengths, is_backward, step) = {
       [..[select(active, new, old) for [new, old] in zip(next, states)], select(active, next[0], 0)]
     }
   });
-  [in_order(ys), ..last]
+  let has_steps = entry -> if lengths == none then shape(xs)[0] > 0 else lengths[entry] > 0;
+  let final = state -> if lengths == none and known(shape(xs)[0] > 0) then state
+    else tensor [entry < shape(state)[0], j < shape(state)[1]] if has_steps(entry) then state[entry, j] else 0;
+  [in_order(ys), ..[final(state) for state in last]]
 }
 
 # A function of scalars for each name. Only those that have an alpha or a beta use one up.
 fn gate_functions(names, alphas, betas, clip) = match names {
   [] => [],
-  [name, ..others] => {
+  [spelling, ..others] => {
+    let name = in_any_case(spelling, ["Sigmoid", "Tanh", "Relu", "Affine", "LeakyRelu", "ThresholdedRelu", "ScaledTanh",
+      "HardSigmoid", "Elu", "Softsign", "Softplus"]);
     let [default_alpha, default_beta] = match name {
       "Affine" => [1.0, 0.0], "ScaledTanh" => [1.0, 1.0], "HardSigmoid" => [0.2, 0.5],
       "LeakyRelu" => [0.01, none], "ThresholdedRelu" | "Elu" => [1.0, none], _ => [none, none],

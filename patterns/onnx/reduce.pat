@@ -20,7 +20,7 @@ op onnx.ReduceMax(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
 op onnx.ReduceL1(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
   reduction(x, axes, keepdims, noop_with_empty_axes, axes -> reduce_sum(abs(x); axes))
 op onnx.ReduceSumSquare(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
-  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> reduce_sum(x * x; axes))
+  reduction(x, axes, keepdims, noop_with_empty_axes, axes -> at_least_f32([x], y -> reduce_sum(y[0] * y[0]; axes)))
 op onnx.ReduceL2(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =
   reduction(x, axes, keepdims, noop_with_empty_axes, axes -> through_floats(x, y -> sqrt(reduce_sum(y * y; axes))))
 op onnx.ReduceLogSum(x, axes?; keepdims = 1, noop_with_empty_axes = 0) since 18 =

@@ -1,4 +1,7 @@
-# ONNX's Resize, as a resampling of one axis after another. Positions are worked out in f64.
+# ONNX's Resize, as a resampling of one axis after another.
+#
+# Scales, and the extents and positions that follow from them, are worked out in f32, as ONNX Runtime and PyTorch do.
+# The f32 nearest to 0.7 is a little less, and only the rounding of its product with 640 makes that 448.
 
 op onnx.Resize(
   x, roi?, scales?, sizes?;
@@ -6,111 +9,121 @@ op onnx.Resize(
   extrapolation_value = 0.0, keep_aspect_ratio_policy = "stretch", mode = "nearest", nearest_mode = "round_prefer_floor"
 ) since 11 = {
   require mode in ["nearest", "linear", "cubic"], ["there is no mode of resizing called ", mode];
-  let resized = wrap_all(axes ?? all_axes(x), rank(x));
-  let extents = pick(shape(x), resized);
-  let crops = coordinate_transformation_mode == "tf_crop_and_resize";
-  let bounds = (if crops then given(roi) else none) ?? [..repeat(0.0, len(resized)), ..repeat(1.0, len(resized))];
-  let targets = resize_targets(extents, given(scales), given(sizes), keep_aspect_ratio_policy);
-  require len(targets) == len(resized) and len(bounds) == 2 * len(resized),
-    "there must be a scale or size for each axis";
-  let one_axis = step -> {
-    let [y, k] = step;
-    let [axis, n, [size, scale]] = [resized[k], extents[k], targets[k]];
-    let [start, end] = [bounds[k], bounds[len(resized) + k]];
-    let sharpness = if antialias == 1 then min(scale, 1) else 1.0;
-    let place = j -> source_position(f64(j), n, size, scale, start, end, coordinate_transformation_mode);
-    let rounding = if nearest_mode != "simple" then nearest_mode else if scale < 1 then "ceil" else "floor";
-    let times = first(
-      times for times in range(2, 33)
-      if known(size == times * n) and (keep_aspect_ratio_policy == "stretch" and given(sizes) != none
-        or known(scale == times)));
-    let sampled =
-      if mode == "nearest" and times != none and repeats_evenly(coordinate_transformation_mode, rounding)
-        then tensor [..i < splice(shape(y), axis, [size])] y[..splice(i, axis, [i[axis] // times])]
-      else if mode == "nearest" then gather(y, tensor [j < size] clamp(nearest(place(j), rounding), 0, n - 1); axis)
-      else interpolated(y, axis, size, place, mode, cubic_coeff_a, sharpness, exclude_outside);
-    if crops then tensor [..i < shape(sampled)]
-      if place(i[axis]) < 0 or place(i[axis]) > n - 1 then cast(extrapolation_value, dtype(x)) else sampled[..i]
-    else sampled
-  };
-  let changed =
-    [k for [k, [size, scale]] in enumerate(targets) if crops or not known(size == extents[k] and scale == 1)];
-  in_turn(x, changed, one_axis)
+  let resized = wrap_all(unless_empty(axes) ?? all_axes(x), rank(x));
+  let transformation = coordinate_transformation_mode;
+  let crops = transformation == "tf_crop_and_resize";
+  let targets = resize_targets(pick(shape(x), resized), given(scales), given(sizes), keep_aspect_ratio_policy);
+  let bounds = crop_bounds(if crops then given(roi) else none, len(resized));
+  let changes = [
+    [axis, shape(x)[axis], target, [transformation, ..bounds[k]]]
+    for [k, axis] in enumerate(resized)
+    let target @ [size, scale, _] = targets[k]
+    if crops or not known(size == shape(x)[axis] and scale == 1)
+  ];
+  let y = if changes is [] then x
+    else if mode == "nearest" then in_turn(x, changes, step -> nearest_along(step[0], step[1], nearest_mode))
+    else interpolated(x, changes, [mode, cubic_coeff_a, antialias, exclude_outside]);
+  if not crops then y else tensor [..i < shape(y)] {
+    let places = [[source_position(i[axis], n, target, frame), f32(n - 1)] for [axis, n, target, frame] in changes];
+    if any(place < 0 or place > last for [place, last] in places) then cast(extrapolation_value, dtype(x)) else y[..i]
+  }
 }
 
 # This version does not say how to round. "simple" is what ONNX Runtime does for it.
 op onnx.Resize(x, scales; mode = "nearest") since 10 =
   onnx.Resize(x, none, scales; mode, coordinate_transformation_mode = "asymmetric", nearest_mode = "simple")
 
-# Applies a function of a pair to a value and each item, one after another.
-fn in_turn(value, items, step) = match items { [] => value, [item, ..rest] => in_turn(step([value, item]), rest, step) }
-
 # An empty operand stands for one that is left out.
-fn given(x) = if x == none or count(x) is 0 then none else extents(x)
+fn given(x) = if x == none or count(x) is 0 then none else x
 
-# The new extent and the scale of each axis.
-fn resize_targets(extents, scales, sizes, policy) = {
-  require (scales is none) != (sizes is none), "exactly one of scales and sizes must be given";
-  let ratios = scales ?? [if size is n then 1.0 else f64(size) / f64(n) for [size, n] in zip(sizes, extents)];
-  if sizes is none then [[scaled_extent(n, scale), f64(scale)] for [n, scale] in zip(extents, scales)]
-  else if policy == "stretch" then zip(sizes, [f64(ratio) for ratio in ratios])
-  else {
-    let scale = f64(if policy == "not_larger" then min(ratios) else max(ratios));
-    [[i64(scale * n + 0.5), scale] for n in extents]
+# Where the result starts and ends on each of n axes, from 0 to 1.
+fn crop_bounds(roi, n) = if roi == none then repeat([f32(0), f32(1)], n) else {
+  require shape(roi) == [2 * n], ["the region ", roi, " must have a start and an end for each axis"];
+  [[f32(roi[k]), f32(roi[n + k])] for k in range(n)]
+}
+
+# For each axis: the new extent, the scale, and the scale as a ratio of integers, or none if it is not known to be one.
+fn resize_targets(old, scales, sizes, policy) = {
+  require (scales == none) != (sizes == none), "exactly one of scales and sizes must be given";
+  require shape(scales ?? sizes) == [len(old)], "there must be a scale or size for each axis";
+  require policy in ["stretch", "not_larger", "not_smaller"], ["there is no policy called ", policy];
+  if sizes == none then scaled_targets(old, scale_values(scales)) else {
+    let pairs = zip(extents(sizes), old);
+    let ratios = [if size is n then f32(1) else f32(size) / f32(n) for [size, n] in pairs];
+    if policy == "stretch" then [[size, scale, lowest_terms(size, n)] for [[size, n], scale] in zip(pairs, ratios)]
+    else {
+      let scale = if policy == "not_larger" then min(ratios) else max(ratios);
+      [[as_extent(i64(scale * f32(n) + 0.5)), scale, none] for n in old]
+    }
   }
 }
 
+# Of scales that data decides, only whole ones are compiled for. So an axis that stays as it is costs nothing.
+fn scale_values(scales) = contents(scales) ?? [
+  if whole > 0 then f32(whole) else f32(scales[k])
+  for [k, whole] in enumerate(elements(map(scales, scale -> if floor(scale) == scale then i32(scale) else 0)))
+]
+
+# Scales that change no extent change no pixel either.
+fn scaled_targets(old, scales) = {
+  require not any(known(scale <= 0) for scale in scales), ["the scales ", scales, " must be positive"];
+  let sizes = [scaled_extent(n, scale) for [n, scale] in zip(old, scales)];
+  let is_copy = all(size == n for [size, n] in zip(sizes, old));
+  [
+    if known(scale == floor(scale)) then [size, f32(scale), [i64(scale), 1]]
+    else [size, if is_copy and scale > 1 then f32(1) else f32(scale), none]
+    for [size, scale] in zip(sizes, scales)
+  ]
+}
+
 fn scaled_extent(n, scale) =
-  if scale == floor(scale) then n * i64(scale)
-  else if 1 / scale == floor(1 / scale) then n // i64(1 / scale)
-  else as_extent(i64(f64(n) * scale))
+  if known(scale == floor(scale)) then n * i64(scale)
+  else if known(1 / f64(scale) == floor(1 / f64(scale))) then n // i64(1 / scale)
+  else as_extent(i64(f32(n) * f32(scale)))
+
+fn lowest_terms(a, b) =
+  if is_static(a) and is_static(b) and a > 0 then [k // common_divisor(a, b) for k in [a, b]]
+  else first([times, 1] for times in range(1, 33) if known(a == times * b)) ?? [a, b]
 
 # Where on an axis of extent n the new position j lies.
-fn source_position(j, n, size, scale, start, end, mode) = {
-  let [span, steps] = [f64(n - 1), f64(size - 1)];
-  match mode {
-    "half_pixel" => (j + 0.5) / scale - 0.5,
-    "half_pixel_symmetric" => f64(n) / 2 * (1 - f64(size) / (scale * f64(n))) + (j + 0.5) / scale - 0.5,
-    "pytorch_half_pixel" => if size > 1 then (j + 0.5) / scale - 0.5 else f64(0),
-    "tf_half_pixel_for_nn" => (j + 0.5) / scale,
-    "asymmetric" => j / scale,
-    "align_corners" => if size > 1 then j * span / steps else f64(0),
+fn source_position(j, n, target, frame) = {
+  let [[size, scale, _], [transformation, start, end]] = [target, frame];
+  let [k, span, steps] = [f32(j), f32(n - 1), f32(size - 1)];
+  match transformation {
+    "half_pixel" => (k + 0.5) / scale - 0.5,
+    "half_pixel_symmetric" => f32(n) / 2 * (1 - f32(size) / (scale * f32(n))) + (k + 0.5) / scale - 0.5,
+    "pytorch_half_pixel" => if size > 1 then (k + 0.5) / scale - 0.5 else f32(0),
+    "tf_half_pixel_for_nn" => (k + 0.5) / scale,
+    "asymmetric" => k / scale,
+    "align_corners" => if size > 1 then k * span / steps else f32(0),
     "tf_crop_and_resize" => if size > 1
-      then start * span + j * (end - start) * span / steps else (start + end) * span / 2,
+      then start * span + k * (end - start) * span / steps else (start + end) * span / 2,
+    _ => { require false, ["there is no coordinate transformation called ", transformation]; k },
+  }
+}
+
+fn nearest_along(x, change, mode) = {
+  let [axis, n, target @ [size, scale, ratio], frame] = change;
+  let rounding = if mode == "simple" and known(scale >= 1) then "floor" else mode;
+  match ratio {
+    [times, 1] if is_static(times) and times > 0 and repeats_evenly(frame[0], rounding) =>
+      tensor [..i < splice(shape(x), axis, [size])] x[..splice(i, axis, [i[axis] // times])],
+    _ => gather(
+      x, tensor [j < size] clamp(nearest(source_position(j, n, target, frame), rounding, scale), 0, n - 1); axis),
   }
 }
 
 # Whether enlarging by a whole number repeats each pixel that often.
-fn repeats_evenly(mode, rounding) =
-  if rounding == "floor" then mode in ["asymmetric", "tf_half_pixel_for_nn"]
-  else rounding != "ceil" and mode in ["half_pixel", "pytorch_half_pixel"]
+fn repeats_evenly(transformation, rounding) =
+  if rounding == "floor" then transformation in ["asymmetric", "tf_half_pixel_for_nn"]
+  else starts_with(rounding, "round") and transformation in ["half_pixel", "pytorch_half_pixel"]
 
-fn nearest(place, mode) = i64(match mode {
+# A position that rounding has moved just off a half is still a tie.
+fn nearest(place, mode, scale) = i64(match mode {
   "floor" => floor(place),
   "ceil" => ceil(place),
-  "round_prefer_floor" => ceil(place - 0.5),
-  "round_prefer_ceil" => floor(place + 0.5),
+  "round_prefer_floor" => floor(place) + f32(place - floor(place) > 0.5 + 1e-6),
+  "round_prefer_ceil" => floor(place) + f32(place - floor(place) >= 0.5 - 1e-6),
+  "simple" | "" => if scale < 1 then ceil(place) else floor(place),
+  _ => { require false, ["there is no mode of rounding called ", mode]; place },
 })
-
-# The weight of a sample at distance d.
-fn filter_weight(d, mode, a) =
-  if mode == "linear" then max(1 - d, 0)
-  else if d < 1 then ((a + 2) * d - (a + 3)) * d * d + 1
-  else if d < 2 then a * (d - 1) * (d - 2) * (d - 2)
-  else 0
-
-# A sharpness below 1 widens the filter, against aliasing.
-fn interpolated(x, axis, size, place, mode, a, sharpness, exclude_outside) = {
-  let [n, reach] = [shape(x)[axis], i64(ceil((if mode == "linear" then 1.0 else 2.0) / sharpness))];
-  let sample = at -> i64(floor(place(at[0]))) - reach + 1 + at[1];
-  let weights = tensor [tap < 2 * reach, j < size] {
-    let k = sample([j, tap]);
-    if exclude_outside == 1 and (k < 0 or k >= n) then 0 else filter_weight(abs(f64(k) - place(j)) * sharpness, mode, a)
-  };
-  let wide = if dtype(x) == f64 then f64 else f32;
-  let shares = cast(weights / reduce_sum(weights; axes = [0]), wide);
-  let samples = tensor [tap < 2 * reach, j < size] clamp(sample([j, tap]), 0, n - 1);
-  tensor [..i < splice(shape(x), axis, [size])]
-    cast(sum [tap < 2 * reach] shares[tap, i[axis]] * cast(x[..splice(i, axis, [samples[tap, i[axis]]])], wide),
-      dtype(x))
-}

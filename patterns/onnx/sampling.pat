@@ -38,12 +38,12 @@ fn padded_pixel(j, n, mode, align_corners) = match mode {
 # The pixels around each of some places on one axis, and their weights. Both have a new last axis.
 fn sampling_taps(places, mode) = {
   let [reach, back] = match mode { "nearest" => [1, 0], "linear" => [2, 0], "cubic" => [4, 1] };
-  let far = shift_left(1, 30);
+  let place = i -> clamp(places[..i], -1 GiB, 1 GiB);
   let pixels = tensor [..i < shape(places), tap < reach]
-    i32(clamp(if mode == "nearest" then round(places[..i]) else floor(places[..i]), -far, far)) + i32(tap - back);
+    i32(if mode == "nearest" then round(place(i)) else floor(place(i))) + i32(tap - back);
   let weights = tensor [..i < shape(places), tap < reach]
     if mode == "nearest" then cast(1, dtype(places))
-    else filter_weight(abs(places[..i] - floor(places[..i]) + (back - tap)), mode, -0.75);
+    else filter_weight(abs(place(i) - floor(place(i)) + (back - tap)), 1, mode, -0.75);
   [pixels, weights]
 }
 

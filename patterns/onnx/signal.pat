@@ -6,7 +6,7 @@ op onnx.DFT(x: _[.., parts], length?, axis?; inverse = 0, onesided = 0) since 20
   require axis < rank(x) - 1, "the last axis holds the parts of a number, and cannot be transformed";
   let [given, outer] = [shape(x)[axis], splice(take(shape(x), -1), axis, [])];
   let to_real = inverse == 1 and onesided == 1;
-  let n = (elements(length) ?? [if to_real then 2 * (given - 1) else given])[0];
+  let n = (extents(length) ?? [if to_real then 2 * (given - 1) else given])[0];
   require n > 0, "the length of a transform must be positive";
   let signals = tensor [..i < outer, j < n, part < parts] {
     let e = wide[..take(i, axis), j, ..drop(i, axis), part] ?? 0;
@@ -25,7 +25,7 @@ op onnx.DFT(x, length?; axis = 1, inverse = 0, onesided = 0) since 17 =
 op onnx.STFT(signal: _[batch, length, ..], step, window?, frame_length?; onesided = 1) since 17 = {
   let parts = prod(drop(shape(signal), 2));
   let x = reshape(signal, [batch, length, parts]);
-  let [[hop], [n]] = [elements(step), elements(frame_length) ?? (if window == none then [length] else shape(window))];
+  let [[hop], [n]] = [extents(step), extents(frame_length) ?? (if window == none then [length] else shape(window))];
   require window == none or shape(window) == [n], ["the window ", window, " does not fit frames of ", n];
   through_floats(x, wide -> {
     let frames = tensor [b < batch, ..t < window_counts([length], [n], [hop], [1]), j < n, part < parts]
@@ -47,7 +47,7 @@ op onnx.BlackmanWindow(size; output_datatype = 1, periodic = 1) since 17 =
 
 # A sum of harmonics with these amplitudes, from the constant one up.
 fn cosine_window(size, amplitudes, periodic, type) = {
-  let [n] = elements(size);
+  let [n] = extents(size);
   let period = if periodic == 1 then n else n - 1;
   tensor [j < n] cast(sum([a * cos(turn_angle(k * j, period)) for [k, a] in enumerate(amplitudes)]), onnx_type(type))
 }
@@ -55,7 +55,7 @@ fn cosine_window(size, amplitudes, periodic, type) = {
 # Each band is a triangle over three neighbouring edges. The edges are evenly spaced in mels and then rounded down to
 # bins, and the last falls one step short of the upper frequency.
 op onnx.MelWeightMatrix(band_count, dft_length, sample_rate, lower, upper; output_datatype = 1) since 17 = {
-  let [[bands], [n]] = [elements(band_count), elements(dft_length)];
+  let [[bands], [n]] = [extents(band_count), extents(dft_length)];
   let number = x -> f64(x[..repeat(0, rank(x))]);
   let edges = tensor [k < bands + 2] {
     let [low, high] = [700 + number(lower), 700 + number(upper)];

@@ -42,8 +42,8 @@ op max_pool_places(x: T[batch, channels, ..space], greatest: T[_, _, ..counts]; 
 
 # The sum of each window, placed as for `max_pool`.
 op sum_pool(x: T[batch, channels, .._]; window, strides, dilations, before, counts) =
-  tensor [n < batch, c < channels, ..i < counts]
-    sum [..k < window] x[n, c, ..shifted(window_positions(i, k, strides, dilations), before)] ?? 0
+  tensor [n < batch, c < channels, ..i < counts] as_type(
+    sum [..k < window] unhalved(x[n, c, ..shifted(window_positions(i, k, strides, dilations), before)] ?? 0), T)
 
 fn window_span(size, dilation) = (size - 1) * dilation + 1
 

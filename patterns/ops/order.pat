@@ -1,7 +1,8 @@
 # Operators that depend on the order of elements. Each reshapes its operands for one of the core's primitives.
 
 # The running "add", "mul", "min" or "max" along an axis.
-op cumulative(x; axis, combiner) = reshape(scan(around(x, axis), combiner), shape(x))
+op cumulative(x; axis, combiner) =
+  at_least_f32([x], wide -> reshape(scan(around(wide[0], axis), combiner), shape(x)))
 
 # x with three axes: all those before one, that one, and all those after it.
 fn around(x, axis) = reshape(x, [prod(take(shape(x), axis)), shape(x)[axis], prod(drop(shape(x), axis + 1))])
@@ -15,8 +16,9 @@ op scatter_slices(x: T[..], places: _[..outer, depth], updates: T[..]; combiner 
   require shape(updates) == [..outer, ..slice], ["the updates ", updates, " do not fit ", x, " at ", places];
   let rows = tensor [..i < outer]
     row_major([counted_from_end(places[..i, k], n) for [k, n] in enumerate(leading)], leading);
-  let target = reshape(x, [prod(leading), prod(slice)]);
-  reshape(scatter(target, flat(rows), reshape(updates, [prod(outer), prod(slice)]), combiner), shape(x))
+  let matrices = [reshape(x, [prod(leading), prod(slice)]), reshape(updates, [prod(outer), prod(slice)])];
+  let scattered = pair -> scatter(pair[0], flat(rows), pair[1], combiner);
+  reshape(if combiner in ["add", "mul"] then at_least_f32(matrices, scattered) else scattered(matrices), shape(x))
 }
 
 # How many elements come before the one at these indices; -1 if there is no such element.

@@ -22,12 +22,14 @@ op com.microsoft.Attention(
 ) since 1 = {
   require do_rotary == 0, "do_rotary is not supported";
   require past_present_share_buffer == 0, "past_present_share_buffer is not supported";
-  let [q, k, v] = side_by_side(plus_optional(matmul(x, weights), bias), qkv_hidden_sizes ?? repeat(width // 3, 3));
-  let pasts = [if past == none then none else tensor [..i < drop(shape(past), 1)] past[n, ..i] for n in [0, 1]];
+  let projected = plus_optional(matmul(unhalved(x), unhalved(weights)), bias);
+  let [q, k, v] = side_by_side(projected, qkv_hidden_sizes ?? repeat(width // 3, 3));
+  let pasts = [if past == none then none else unhalved(slice_at(past, 0, n)) for n in [0, 1]];
   let [y, keys, values, _] = com.microsoft.MultiHeadAttention(
     q, k, v, none, mask, attention_bias, ..pasts; mask_filter_value, num_heads, scale, unidirectional);
-  if known(shape(k) == shape(v)) then [y, tensor [n < 2, ..i < shape(keys)] if n == 0 then keys[..i] else values[..i]]
-  else y
+  let present = if not known(shape(k) == shape(v)) then []
+    else [tensor [n < 2, ..i < shape(keys)] if n == 0 then keys[..i] else values[..i]];
+  [as_type(result, dtype(x)) for result in [y, ..present]]
 }
 
 # The parts of x's last axis.
@@ -43,16 +45,18 @@ op com.microsoft.MultiHeadAttention(
   let [batch, queries, width] = shape(query);
   let biases = if bias == none then [none, none, none] else side_by_side(bias, [width, width, count(bias) - 2 * width]);
   # Keys and values that are split into heads come from a cache, and have their bias already.
-  let [q, k, v] = [if rank(x) == 4 then x else plus_optional(x, b) for [x, b] in zip([query, key, value], biases)];
+  let [q, k, v] =
+    [plus_optional(unhalved(x), if rank(x) == 4 then none else b) for [x, b] in zip([query, key, value], biases)];
   let keys = shape(key)[-2] + (if past_key == none then 0 else shape(past_key)[2]);
   let penalties = if mask == none then attention_bias else plus_optional(
     map(unpadded_keys(mask, batch, queries, keys), kept -> cast(if kept then 0.0 else mask_filter_value, dtype(q))),
     attention_bias);
   let is_causal = if unidirectional == 1 and assume(shape(key)[-2] == queries) then 1 else 0;
   require is_causal == unidirectional or queries == 1, "unidirectional needs a new key for each query, or a lone query";
-  onnx.Attention(
-    q, k, v, penalties, past_key, past_value; is_causal, kv_num_heads = num_heads, q_num_heads = num_heads,
-    qk_matmul_output_mode = 2, scale = if scale == 0 then none else scale)
+  let results = onnx.Attention(
+    q, k, v, penalties, unhalved(past_key), unhalved(past_value); is_causal, kv_num_heads = num_heads,
+    q_num_heads = num_heads, qk_matmul_output_mode = 2, scale = if scale == 0 then none else scale);
+  [as_type(result, dtype(query)) for result in results]
 }
 
 # Whether each key is more than padding, in a shape that broadcasts to that of the scores.
@@ -106,7 +110,7 @@ op com.microsoft.GroupQueryAttention(
   let used = [tensor [..i < splice(shape(cache), 2, [total])] cache[..i] for cache in caches];
   let padding = tensor [b < batch, _ < 1, _ < 1, j < total] if j < lengths[b] then 0.0 else -inf;
   let [y, _, _, scores] = onnx.Attention(
-    f32_or_wider(rotated(q)), ..used, plus_optional(padding, attention_bias), none, none, starts + queries;
+    rotated(unhalved(q)), ..used, plus_optional(padding, attention_bias), none, none, starts + queries;
     is_causal = causal, left_window_size = max(local_window_size - 1, -1), qk_matmul_output_mode = 2,
     scale = if scale == 0 then none else scale, softcap);
   # A sink is one more score, whose value is zero, so it only takes its share from the others.

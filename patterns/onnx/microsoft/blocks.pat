@@ -16,10 +16,10 @@ fn field_at(x, i, bits) = if dtype(x) != u8 or bits == 8 then f32(x[..i]) else {
 
 fn middle_level(bits) = prod(repeat(2, bits - 1))
 
-# The weight at i, whose scale and zero point are at `block`.
+# The weight at i as an f32, whose scale and zero point are at `block`.
 fn block_weight(x, scales, zeros, i, block, bits) = {
   let zero = if zeros != none then field_at(zeros, block, bits) else if dtype(x) == u8 then middle_level(bits) else 0;
-  cast((field_at(x, i, bits) - zero) * f32(at(scales, block)), dtype(scales))
+  (field_at(x, i, bits) - zero) * f32(at(scales, block))
 }
 
 # `accuracy_level` only permits less precision.
@@ -41,7 +41,7 @@ op com.microsoft.MatMulNBits(
   let zeros = if zeros == none then none else rows([zeros, blocks]);
   let weights = tensor [k < K, n < N]
     block_weight(b, scales, zeros, [n, k], [n, if groups == none then k // block_size else i64(groups[k])], bits);
-  plus_optional(onnx.MatMul(a, weights), bias)
+  as_type(plus_optional(onnx.MatMul(as_type(a, f32), weights), bias), T)
 }
 
 # Only what is gathered is dequantised. An index out of range gives zeros.
@@ -57,6 +57,6 @@ op com.microsoft.GatherBlockQuantized(
     let wanted = counted_from_end(indices[..j], whole[axis]);
     let i = [..outer, clamp(wanted, 0, whole[axis] - 1), ..inner];
     let weight = block_weight(x, scales, zeros, i, splice(i, blocked, [block_and_place(i[blocked], size)[0]]), bits);
-    if wanted == i[axis] then weight else 0
+    if wanted == i[axis] then cast(weight, dtype(scales)) else 0
   }
 }
