@@ -2,12 +2,12 @@
 
 Each case is a line `# TITLE`, a line `opset N`, and a graph in ONNX's text syntax without its name. An input that is
 given a value is fed that value, and any other gets seeded noise. Each case runs as written, and again with the
-extents of its float inputs unknown. Needs the onnx and onnxruntime packages.
+extents of its float inputs unknown. If there is a constant `exact_y`, the output `y` must equal that, whatever ONNX
+Runtime gives. Needs the onnx and onnxruntime packages.
 """
 
 import argparse
 import itertools
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, parser
 
-from running import Refused, Tensors, run_tenon, with_unknown_extents
+from running import Refused, Tensors, run_onnxruntime, run_tenon, with_unknown_extents
 
 HEADER = '<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "ai.onnx.ml": 3, "local": 1]> model '
 
@@ -47,17 +47,6 @@ def parse(text: str) -> tuple[onnx.ModelProto, Tensors]:
     return model, inputs
 
 
-def expected_outputs(model: onnx.ModelProto, inputs: Tensors) -> list[np.ndarray]:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    onnxruntime.set_default_logger_severity(4)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-
-
 def agrees(found: np.ndarray, expected: np.ndarray) -> bool:
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return False
@@ -69,9 +58,10 @@ def fault(tenon: str, pipelines: list[str], text: str) -> str | None:
     """Why a case fails; None if it passes."""
     model, inputs = parse(text)
     try:
-        expected = expected_outputs(model, inputs)
-    except Exception as error:  # noqa: BLE001 - Its errors have no base of their own.
+        expected = run_onnxruntime(model, inputs)
+    except Refused as error:
         return f"ONNX Runtime fails: {error}"
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     for pipeline, form in itertools.product(pipelines, ("plain", "symbolic")):
         try:
             found = run_tenon(tenon, model if form == "plain" else with_unknown_extents(model), inputs, pipeline)
@@ -80,7 +70,9 @@ def fault(tenon: str, pipelines: list[str], text: str) -> str | None:
                 continue
             return f"{form}, on {pipeline}: {refusal}"
         for value, got, want in zip(model.graph.output, found, expected, strict=True):
-            if not agrees(got, want):
+            exact = constants.get(f"exact_{value.name}")
+            if not (agrees(got, want) if exact is None else np.array_equal(got, exact)):
+                want = want if exact is None else exact
                 return f"{form}, on {pipeline}: `{value.name}` is\n{got!r}\nand not\n{want!r}"
     return None
 

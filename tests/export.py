@@ -24,7 +24,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import differential
 from conformance import as_array
-from running import Tensors, with_unknown_extents
+from running import Refused, Tensors, run_onnxruntime, with_unknown_extents
 
 Outputs = list[Any]
 
@@ -62,8 +62,8 @@ def complaint(model: onnx.ModelProto) -> str | None:
 def outputs(model: onnx.ModelProto, inputs: Tensors) -> Outputs | str:
     """Or why ONNX Runtime fails."""
     try:
-        return differential.expected_outputs(model, inputs)
-    except Exception as error:  # noqa: BLE001 - Its errors have no base of their own.
+        return run_onnxruntime(model, inputs)
+    except Refused as error:
         return str(error)
 
 

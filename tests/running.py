@@ -1,6 +1,7 @@
-"""Runs an ONNX model through the `tenon` command."""
+"""Runs an ONNX model through the `tenon` command, or through ONNX Runtime."""
 
 import copy
+import os
 import re
 import subprocess
 import tempfile
@@ -16,7 +17,7 @@ FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
 class Refused(Exception):
-    """The command failed, with this message."""
+    """The run failed, with this message."""
 
     def is_allowed(self) -> bool:
         """Whether it is one of the GPU target's documented refusals of f64."""
@@ -35,6 +36,21 @@ def run_tenon(tenon: str, model: onnx.ModelProto, inputs: Tensors, pipeline: str
             raise Refused(f"exit {done.returncode}: {done.stderr}")
         paths = (folder / f"output_{number}.pb" for number in range(len(model.graph.output)))
         return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+
+def run_onnxruntime(model: onnx.ModelProto, inputs: Tensors) -> list[np.ndarray]:
+    """Each node runs as it is written, with no optimisation."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(4)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    try:
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0).run(None, inputs)
+    except Exception as error:  # Its errors have no base of their own.
+        raise Refused(str(error)) from error
 
 
 def with_unknown_extents(model: onnx.ModelProto) -> onnx.ModelProto:
