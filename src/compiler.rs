@@ -13,7 +13,7 @@ use crate::error::in_file;
 use crate::{Options, Precision, Result, Target, arrays, files};
 
 /// How often a model is typed again with what its guards have shown about its inputs.
-const REFINEMENTS: usize = 4;
+const REFINEMENTS: usize = 16;
 
 type Imported = std::result::Result<Program, tenon_onnx::Error>;
 
@@ -141,7 +141,7 @@ impl Compiler {
     /// Types a model, for inputs of every shape that it can be compiled for at once.
     pub fn import(&self, source: &Source) -> Result<Program> {
         match source {
-            Source::Onnx(model) => Ok(self.import_generally(model, &Assumptions::default())?),
+            Source::Onnx(model) => Ok(self.import_generally(model, &model.inputs().required)?),
             Source::Text(text, weights) => self.read_text(text, &|name, _| match weights
                 .iter()
                 .find(|(known, _)| known == name)
@@ -204,26 +204,36 @@ impl Compiler {
         Ok(tenon_cpu::Cpu::new(self.isa, 1).listing(program)?)
     }
 
-    /// Types a model for its declared inputs, as far as they can be refined by its own guards.
-    pub(crate) fn import_generally(&self, model: &OnnxModel, assumptions: &Assumptions) -> Imported {
-        let declared: Vec<Type> = model.inputs().iter().map(|(_, ty)| ty.clone()).collect();
-        let mut program = self.import_for(model, &declared, assumptions)?;
+    /// Types a model for some of its inputs as they are declared, as far as they can be refined by its own guards.
+    pub(crate) fn import_generally(&self, model: &OnnxModel, declared: &[(String, Type)]) -> Imported {
+        let import = |inputs: &[(String, Type)]| self.import_for(model, inputs, &Assumptions::default());
+        if let Some((name, _)) = declared.iter().find(|(name, _)| !model.inputs().has_rank(name)) {
+            model.check_operators(self.pipeline.library())?;
+            return Err(tenon_onnx::Error::NeedsRank(name.clone()));
+        }
+        let mut program =
+            import(declared).or_else(|error| match (&error, model.inputs().with_own_symbols(declared)) {
+                // Axes that share a name may be ones that have to differ.
+                (tenon_onnx::Error::Operator(_), separate) if separate != declared => import(&separate).or(Err(error)),
+                _ => Err(error),
+            })?;
         for _ in 0..REFINEMENTS {
             // The guards may contradict each other, and then only the variants can run.
-            let Some(Ok(refined)) =
-                program.refined_input_types().map(|types| self.import_for(model, &types, assumptions))
-            else {
-                break;
-            };
+            let Some(Ok(refined)) = refined_inputs(&program).map(|inputs| import(&inputs)) else { break };
             program = refined;
         }
         Ok(program)
     }
 
-    pub(crate) fn import_for(&self, model: &OnnxModel, input_types: &[Type], assumptions: &Assumptions) -> Imported {
+    pub(crate) fn import_for(
+        &self,
+        model: &OnnxModel,
+        inputs: &[(String, Type)],
+        assumptions: &Assumptions,
+    ) -> Imported {
         let mut session = self.session();
         session.assume_values(assumptions.clone());
-        model.import(&mut session, input_types)
+        model.import(&mut session, inputs)
     }
 
     pub(crate) fn read_text(&self, text: &tenon_syntax::Source, weights: Weights) -> Result<Program> {
@@ -233,4 +243,9 @@ impl Compiler {
     pub(crate) fn session(&self) -> Session<'_> {
         self.pipeline.session(tenon_cpu::check_microkernel)
     }
+}
+
+/// A program's inputs, with types that make some of its guards hold by construction.
+pub(crate) fn refined_inputs(program: &Program) -> Option<Vec<(String, Type)>> {
+    Some(program.input_names.iter().cloned().zip(program.refined_input_types()?).collect())
 }

@@ -46,7 +46,7 @@ impl From<Halt> for Error {
     fn from(halt: Halt) -> Error {
         match halt {
             Halt::Failed(error) => Error::Run(error.0),
-            Halt::Surprised(error, _) => Error::Input(error.0),
+            Halt::Surprised(surprise) => Error::Input(surprise.error.0),
             Halt::Interrupted => Error::Interrupted,
         }
     }

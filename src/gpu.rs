@@ -29,7 +29,7 @@ impl Compiler {
 impl Model {
     /// The device, if the model's target is the GPU.
     pub fn gpu(&self) -> Option<&Gpu> {
-        if let Backend::Gpu(gpu, _) = &self.backend { Some(gpu) } else { None }
+        if let Backend::Gpu(gpu, _) = self.backend() { Some(gpu) } else { None }
     }
 
     /// Like [`Model::run`], but only the outputs for whose position `download` holds come to the host. The others stay

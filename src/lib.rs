@@ -27,6 +27,7 @@ mod files;
 pub mod golden;
 #[cfg(feature = "gpu")]
 pub mod gpu;
+mod history;
 mod judge;
 mod loading;
 mod model;
@@ -34,6 +35,8 @@ mod options;
 mod profile;
 mod report;
 pub mod samples;
+mod search;
+mod variants;
 pub mod verify;
 mod view;
 mod writing;

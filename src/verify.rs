@@ -52,6 +52,11 @@ impl<'a> Verifier<'a> {
         &self.unoptimized
     }
 
+    /// The same, for a model that is [fed](Model::feeding) the inputs of these names.
+    pub fn feeding(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Verifier<'a>> {
+        Ok(Verifier { unoptimized: self.unoptimized.feeding(names)?, ..self })
+    }
+
     /// `tolerance` is as for [`samples::difference`].
     pub fn verify(&self, inputs: &[&Tensor], tolerance: Option<f64>) -> Result<Verdict> {
         let expected = self.unoptimized.run(inputs)?;
@@ -59,7 +64,8 @@ impl<'a> Verifier<'a> {
         let tolerance = tolerance.unwrap_or(if is_narrow { 2e-2 } else { 1e-3 });
         let differs = |model: &Model| {
             model
-                .run(inputs)
+                .feeding(self.unoptimized.inputs().iter().map(|(name, _)| name))
+                .and_then(|model| model.run(inputs))
                 .map_or_else(|error| Some(error.to_string()), |it| samples::difference(&it, &expected, tolerance))
         };
         let whole = limited(self.path, &self.options, usize::MAX)?;

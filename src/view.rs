@@ -125,11 +125,28 @@ pub(crate) fn lend(views: &[View], run: impl FnOnce(&[&Tensor]) -> Result<Vec<Te
     };
     let inputs = views.iter().map(tensor).collect::<Result<Vec<_>>>()?;
     let mut outputs = run(&inputs.iter().collect::<Vec<_>>())?;
+    let lent = Spans::of(&inputs);
     for output in &mut outputs {
         let data = output.data();
-        if data.is_empty() || inputs.iter().any(|input| input.data().as_ptr_range().contains(&data.as_ptr())) {
+        if data.is_empty() || lent.contain(data.as_ptr()) {
             *output = output.copied().map_err(|error| Error::Run(error.0))?;
         }
     }
     Ok(outputs)
+}
+
+/// The memory of some tensors, which may overlap: where each starts, in order, and how far any reaches by then.
+struct Spans(Vec<std::ops::Range<*const u8>>);
+
+impl Spans {
+    fn of(tensors: &[Tensor]) -> Spans {
+        let mut spans = Vec::from_iter(tensors.iter().map(|tensor| tensor.data().as_ptr_range()));
+        spans.sort_unstable_by_key(|span| span.start);
+        (1..spans.len()).for_each(|next| spans[next].end = spans[next].end.max(spans[next - 1].end));
+        Spans(spans)
+    }
+
+    fn contain(&self, address: *const u8) -> bool {
+        self.0[..self.0.partition_point(|span| span.start <= address)].last().is_some_and(|span| address < span.end)
+    }
 }

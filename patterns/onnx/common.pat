@@ -12,8 +12,11 @@ fn onnx_type(code) = {
 # The elements of an operand that decides what an operator does, such as its axes; none if it is left out.
 fn elements(x) = if x == none then none else required_contents(x)
 
-# The same for an operand that holds only extents or positions, which data may decide without a new compilation.
+# The same for an operand that holds only extents, which data may decide without a new compilation.
 fn extents(x) = if x == none then none else measure(x)
+
+# The same for positions or amounts, which may be negative.
+fn positions(x) = measure_signed(x)
 
 # ONNX Runtime takes an empty list for an attribute that is left out.
 fn unless_empty(values) = if values is [] then none else values
@@ -29,11 +32,8 @@ fn alphabet() = characters("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz
 # An attribute that a later version takes as an operand.
 fn as_operand(values) = if values == none then none else literal(i64, [len(values)], values)
 
-# A position that counts from the end if it is negative. A symbolic one is taken not to be.
-fn from_end(position, extent) = if known(position < 0) then position + extent else {
-  require position >= 0, "a position must have a known sign";
-  position
-}
+# A position that counts from the end if it is negative.
+fn from_end(position, extent) = position + extent * clamp(-position, 0, 1)
 
 # A vector with one element for each channel, shaped to broadcast against the image x.
 fn per_channel(vector, x) = reshape(vector, [shape(x)[1], ..repeat(1, rank(x) - 2)])

@@ -16,15 +16,15 @@ op onnx.Loop(limit?, condition?, ..first; body) since 1 = {
   iterate_appending(most, start, first, step) ?? unrolled(step, most, 0, start, first, [])
 }
 
-# Like `iterate`, but a state may be a sequence to which each trip appends one item. Those items are stacked instead.
+# Like `iterate`, but a state may be a sequence to which each trip appends one item. Those items become a run.
 fn iterate_appending(most, start, first, step) = {
   let growing = [k for [k, state] in enumerate(first) if sort_of(state) == "list"];
   let [plain, n] = [without(range(len(first)), growing), len(first)];
   let results = iterate(most, start, pick(first, plain), given -> {
     let [more, ..others] = step([given[0], ..interleave(growing, repeat([[]], len(growing)), drop(given, 1))]);
-    [more, ..pick(others, plain), ..[match others[k] { [[], item] => item } for k in growing], ..drop(others, n)]
+    [more, ..pick(others, plain), ..[match others[k] { [[], item] => [item] } for k in growing], ..drop(others, n)]
   });
-  let sequences = [[..first[k], [results[len(plain) + place]]] for [place, k] in enumerate(growing)];
+  let sequences = [[..first[k], results[len(plain) + place]] for [place, k] in enumerate(growing)];
   [..interleave(growing, sequences, take(results, len(plain))), ..drop(results, n)]
 }
 

@@ -3,8 +3,9 @@
 op onnx.Pad(x, pads, value?, axes?; mode = "constant") since 11 = {
   require mode in ["constant", "edge", "reflect", "wrap"], ["there is no mode of padding called ", mode];
   let padded = wrap_all(elements(axes) ?? all_axes(x), rank(x));
-  require count(pads) == 2 * len(padded), ["the pads ", pads, " do not fit ", len(padded), " axes"];
-  let side = start -> [match position(padded, a) { none => 0, k => extents(pads)[start + k] } for a in all_axes(x)];
+  let amounts = positions(pads);
+  require len(amounts) == 2 * len(padded), ["the pads ", pads, " do not fit ", len(padded), " axes"];
+  let side = start -> [match position(padded, a) { none => 0, k => amounts[start + k] } for a in all_axes(x)];
   let [before, after] = [side(0), side(len(padded))];
   if mode == "constant" and (value == none or not contents(value) is none) then
     pad(x; before, after, value = (elements(value) ?? [0])[0])
@@ -13,7 +14,7 @@ op onnx.Pad(x, pads, value?, axes?; mode = "constant") since 11 = {
       let at = [repeated(i[a], n, before[a], after[a], mode) for [a, n] in enumerate(shape(x))];
       let sides = [[before[a], after[a], n] for [a, n] in enumerate(shape(x)) if not [before[a], after[a]] is [0, 0]];
       if rank(x) > 0 and not [before[-1], after[-1]] is [0, 0]
-        and all(is_static(b) and is_static(a) and min(b, a) >= 0 and assume(max(b, a) < n) for [b, a, n] in sides)
+        and all(is_static(b) and is_static(a) and min(b, a) >= 0 and hope(max(b, a) < n) for [b, a, n] in sides)
       then in_stretches(j -> x[..take(at, -1), j], i[-1] - before[-1], shape(x)[-1], mode)
       else x[..at]
     }
@@ -72,7 +73,7 @@ op onnx.EyeLike(x: T[rows, columns]; dtype = none, k = 0) since 9 =
   tensor [row < rows, column < columns] cast(column - row == k, if dtype == none then T else onnx_type(dtype))
 
 op onnx.OneHot(indices, depth, values: _[2]; axis = -1) since 9 = {
-  let [axis, classes] = [wrap(axis, rank(indices) + 1), i64(extents(depth)[0])];
+  let [axis, classes] = [wrap(axis, rank(indices) + 1), extents(as_type(depth, i64))[0]];
   tensor [..outer < take(shape(indices), axis), class < classes, ..inner < drop(shape(indices), axis)]
     if counted_from_end(indices[..outer, ..inner], classes) == class then values[1] else values[0]
 }

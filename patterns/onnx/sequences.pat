@@ -1,14 +1,21 @@
 # ONNX's sequences and optionals, as far as they can be resolved when compiling.
 #
-# A sequence is a list, so an operator that gives one gives a list with that list in it. An item is a tensor, or a run
-# `[x]` that stands for all the slices of x, however many they are. In a loop, `[]` stands for the earlier trips' items.
+# A sequence is a list, so an operator that gives one gives a list with that list in it. An item is a tensor, or stands
+# for any number of them:
+#
+# - A run `[x]` is all the slices of x.
+# - A ragged run `[rows, sizes, axis]` is `rows` cut into parts of those sizes, each with its first axis moved to `axis`.
+# - In a loop, `[]` is the earlier trips' items.
 
 op onnx.SequenceEmpty(; dtype = none) since 11 = [[]]
 op onnx.SequenceConstruct(..xs) since 11 = [xs]
-op onnx.SequenceLength(xs) since 11 = literal(i64, [], [sum([shape(run)[0] for run in runs_of(xs)])])
+op onnx.SequenceLength(xs) since 11 = literal(i64, [], [sum([item_count(item) for item in whole(xs)])])
 
-op onnx.SequenceAt(xs, position) since 11 = match xs {
+op onnx.SequenceAt(xs, position) since 11 = match whole(xs) {
   [[run]] => gather(run, reshape(position, []); axis = 0),
+  [[rows, sizes, axis]] => ragged_part(rows, sizes, axis, reshape(position, [])),
+  _ if contents(position) == none and are_alike(xs) =>
+    gather(concat(..runs_of(xs); axis = 0), reshape(position, []); axis = 0),
   _ => items_of(xs)[item_position(items_of(xs), position)],
 }
 
@@ -19,16 +26,41 @@ op onnx.SequenceInsert(xs, x, position?) since 11 = match elements(position) {
   [at] => [[..take(items_of(xs), at), x, ..drop(items_of(xs), at)]],
 }
 
+fn whole(xs) = { require not [] in xs, "a loop can only append to a sequence"; xs }
+fn item_count(item) = match item { [run] => shape(run)[0], [_, sizes, _] => count(sizes), _ => 1 }
+fn are_alike(xs) = all(sort_of(x) == "tensor" for x in xs) and len(unique([shape(x) for x in xs])) == 1
+
 # A sequence as tensors that have its items along their first axes.
-fn runs_of(xs) = {
-  require not [] in xs, "a loop can only append to a sequence";
-  [match item { [run] => run, x => reshape(x, [1, ..shape(x)]) } for item in xs]
+fn runs_of(xs) = [as_run(item) for item in whole(xs)]
+
+fn as_run(item) = match item {
+  [run] => run,
+  [rows, sizes, axis] => {
+    let [size] = measure(tensor [] max(0, max [k < count(sizes)] sizes[k]));
+    require count(sizes) * size == shape(rows)[0], "the items of the sequence differ in shape";
+    in_equal_parts(rows, count(sizes), size, axis)
+  },
+  x => reshape(x, [1, ..shape(x)]),
+}
+
+# The run of so many parts of some rows, each with its first axis moved to `axis`.
+fn in_equal_parts(rows, parts, size, axis) = transpose(
+  reshape(rows, [parts, size, ..drop(shape(rows), 1)]);
+  perm = [0, ..interleave([axis], [1], range(2, rank(rows) + 1))])
+
+fn ragged_part(rows, sizes, axis, position) = {
+  let [size, end] = [gather(x, position; axis = 0) for x in [sizes, cumulative(sizes; axis = 0, combiner = "add")]];
+  first_axis_to(tensor [k < measure(size)[0], ..i < drop(shape(rows), 1)] rows[end[] - size[] + k, ..i], axis)
 }
 
 # A sequence as one tensor for each item.
 fn items_of(xs) = [
-  if sort_of(item) == "tensor" then item else slice_at(run, 0, k)
-  for [item, run] in zip(xs, runs_of(xs)) for k in range(shape(run)[0])
+  match item {
+    [run] => slice_at(run, 0, k),
+    [rows, sizes, axis] => ragged_part(rows, sizes, axis, literal(i64, [], [k])),
+    x => x,
+  }
+  for item in whole(xs) for k in range(item_count(item))
 ]
 
 # It is the last if none is given.
@@ -41,26 +73,44 @@ fn item_position(xs, position) = {
 # The standard ignores `keepdims` if there is a split, but PyTorch exports `unbind` with both and means it.
 op onnx.SplitToSequence(x, split?; axis = 0, keepdims = 1) since 11 = {
   let axis = wrap(axis, rank(x));
-  let [n, sizes] = [shape(x)[axis], elements(split) ?? [1]];
-  let is_regular = split == none or rank(split) == 0;
-  require not is_regular or sizes[0] > 0, "the size of a part must be positive";
-  if is_regular and sizes == [1] then {
-    let run = transpose(x; perm = [axis, ..without(all_axes(x), [axis])]);
-    [[[if keepdims == 0 then run else reshape(run, [n, ..splice(shape(x), axis, [1])])]]]
-  } else {
-    let sizes = if is_regular then [min(sizes[0], n - k * sizes[0]) for k in range(ceil_div(n, sizes[0]))] else sizes;
-    [if sizes is [] then [] else onnx.Split(x, as_operand(sizes); axis, output_count = len(sizes))]
+  let [n, rows] = [shape(x)[axis], transpose(x; perm = [axis, ..without(all_axes(x), [axis])])];
+  let listed = sizes -> if sizes is [] then [] else onnx.Split(x, as_operand(sizes); axis, output_count = len(sizes));
+  let items = if split == none or rank(split) == 0 then {
+    let [size] = extents(split) ?? [1];
+    require size > 0, "the size of a part must be positive";
+    let parts = ceil_div(n, max(size, 1));
+    if size is 1 then [[if keepdims == 0 then rows else in_equal_parts(rows, n, 1, axis)]]
+    else if is_static(parts) then listed([min(size, n - k * size) for k in range(parts)])
+    else [[rows, tensor [k < parts] min(size, n - k * size), axis]]
   }
+  else if contents(split) != none and len(unique(contents(split))) != 1 then listed(contents(split))
+  else match (contents(split) ?? [fill_value(split)])[0] {
+    none => {
+      let [total] = measure(tensor [] sum [k < count(split)] i64(split[k]));
+      require total == n, ["the sizes ", split, " do not add up to ", n];
+      [[rows, i64(split), axis]]
+    },
+    size => {
+      require count(split) * size == n, ["the sizes ", split, " do not add up to ", n];
+      [[in_equal_parts(rows, count(split), size, axis)]]
+    },
+  };
+  [items]
 }
 
 op onnx.ConcatFromSequence(xs; axis, new_axis = 0) since 11 = {
   require len(xs) > 0, "there is nothing to concatenate";
-  let axis = wrap(axis, rank(runs_of(xs)[0]) - 1 + new_axis);
-  let joined = run -> match first_axis_to(run, axis) {
-    y if new_axis == 1 => y,
-    y => reshape(y, [..take(shape(y), axis), shape(y)[axis] * shape(y)[axis + 1], ..drop(shape(y), axis + 2)]),
+  let item_rank = match whole(xs)[0] { [run] => rank(run) - 1, [rows, _, _] => rank(rows), x => rank(x) };
+  let axis = wrap(axis, item_rank + new_axis);
+  let joined = item -> match item {
+    [rows, _, own] if new_axis == 0 and own == axis => first_axis_to(rows, axis),
+    _ if new_axis == 1 => first_axis_to(as_run(item), axis),
+    _ => {
+      let y = first_axis_to(as_run(item), axis);
+      reshape(y, [..take(shape(y), axis), shape(y)[axis] * shape(y)[axis + 1], ..drop(shape(y), axis + 2)])
+    },
   };
-  concat(..[joined(run) for run in runs_of(xs)]; axis)
+  concat(..[joined(item) for item in xs]; axis)
 }
 
 op onnx.SequenceMap(xs, ..others; body, output_count) since 17 = {

@@ -12,12 +12,12 @@ op onnx.ConstantOfShape(shape; value = none) since 9 =
   else fill(; shape = extents(shape), value = elements(value)[0], dtype = dtype(value))
 
 op onnx.Range(start: T[..], limit: T[..], delta: T[..]; stash_type = 1) since 11 = {
-  let in_integers = not is_float(T) and contents(delta) != none;
-  let value = x -> if in_integers or contents(x) != none then extents(x)[0] else flat(x)[0];
+  let value = x -> if contents(x) == none then flat(x)[0] else contents(x)[0];
   let [from, to, step] = [value(start), value(limit), value(delta)];
   require not known(step == 0), "the step must not be zero";
   let size =
-    if in_integers then -((from - to) // step) else as_extent(i64(max(ceil((f64(to) - f64(from)) / f64(step)), 0)));
+    if not is_float(T) and contents(delta) != none then -((positions(start)[0] - positions(limit)[0]) // step)
+    else as_extent(i64(max(ceil((f64(to) - f64(from)) / f64(step)), 0)));
   let wide = if is_float(T) and width(T) < 4 then onnx_type(stash_type) else T;
   tensor [i < max(size, 0)] cast(cast(from, wide) + cast(i, wide) * cast(step, wide), T)
 }
@@ -60,24 +60,31 @@ op onnx.Squeeze(x; axes = none) since 1 = onnx.Squeeze(x, as_operand(axes))
 fn is_one(n) = if is_static(n) then n == 1 else not assume(n > 1)
 
 op onnx.Unsqueeze(x, axes) since 13 = {
-  let added = wrap_all(elements(axes), rank(x) + count(axes));
+  let added = wrap_all(elements(axes), rank(x) + len(elements(axes)));
   reshape(x, interleave(added, repeat(1, len(added)), shape(x)))
 }
 op onnx.Unsqueeze(x; axes) since 1 = onnx.Unsqueeze(x, as_operand(axes))
 
 op onnx.Transpose(x; perm = none) since 1 = transpose(x; perm = perm ?? reverse(all_axes(x)))
 op onnx.Expand(x, shape) since 8 = broadcast(x; shape = broadcast_shape(shape(x), extents(shape)))
-op onnx.Concat(..xs; axis) since 4 = concat(..xs; axis = wrap(axis, rank(xs[0])))
 op onnx.Gather(x, indices; axis = 0) since 1 = gather(x, indices; axis = wrap(axis, rank(x)))
 
+# As in ONNX Runtime, an operand that adds nothing need not fit the others.
+op onnx.Concat(..xs; axis) since 4 = {
+  let full = [x for x in xs if not (shape(x) is [0] or rank(x) == rank(xs[0]) and shape(x)[wrap(axis, rank(x))] is 0)];
+  let parts = if len(full) == 0 then xs else full;
+  concat(..parts; axis = wrap(axis, rank(parts[0])))
+}
+
 op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
-  let sliced = wrap_all(elements(axes) ?? range(count(starts)), rank(x));
-  let steps = elements(steps) ?? repeat(1, len(sliced));
+  let [first, last] = [positions(starts), positions(ends)];
+  let sliced = wrap_all(elements(axes) ?? range(len(first)), rank(x));
+  let steps = if steps == none then repeat(1, len(sliced)) else contents(steps) ?? steps_from_data(steps);
+  require all(len(given) == len(sliced) for given in [first, last, steps]),
+    "each axis must have one start, one end and one step";
+  let is_from_data = contents(starts) == none or contents(ends) == none;
   let runs = [
-    match position(sliced, axis) {
-      none => [0, 1, n],
-      k => slice_run(n, extents(starts)[k], extents(ends)[k], steps[k]),
-    }
+    match position(sliced, axis) { none => [0, 1, n], k => slice_run(n, first[k], last[k], steps[k], is_from_data) }
     for [axis, n] in enumerate(shape(x))
   ];
   slice(x; starts = [run[0] for run in runs], steps = [run[1] for run in runs], sizes = [run[2] for run in runs])
@@ -85,18 +92,35 @@ op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
 op onnx.Slice(x; starts, ends, axes = none) since 1 =
   onnx.Slice(x, as_operand(starts), as_operand(ends), as_operand(axes))
 
-# The start, step and size of a slice of an axis of extent n.
-fn slice_run(n, start, end, step) = {
-  require step != 0, "a step must not be zero";
-  let [low, high] = if step > 0 then [0, n] else [-1, n - 1];
-  # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
-  let [start, end, step] = [if is_static(k) then clamp(k, -1024 GiB, 1024 GiB) else k for k in [start, end, step]];
-  let from = clamp(from_end(start, n), 0, high);
-  let distance = clamp(from_end(end, n), low, high) - from;
-  # One element at a position that varies is taken to exist, so that the size is a constant.
-  let is_element = not is_static(start) and step is 1 and end - start is 1 and known(start >= 0) and assume(end <= n);
-  if is_element then [start, 1, 1] else [from, step, max(0, -(-distance // step))]
+# Only their signs must be known.
+fn steps_from_data(steps) = {
+  let strides = extents(abs(steps));
+  require all(n > 0 for n in strides), "a step must not be zero";
+  [if is_up then max(n, 1) else -max(n, 1) for [is_up, n] in zip(elements(steps > 0), strides)]
 }
+
+# The start, step and size of a slice of an axis of extent n.
+fn slice_run(n, start, end, step, is_from_data) = {
+  let is_backward = known(step <= 0);
+  require (if is_backward then step < 0 else step > 0), "a step must not be zero";
+  let [low, high] = if is_backward then [-1, n - 1] else [0, n];
+  # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
+  let tame = k -> if is_static(k) or is_from_data then clamp(k, -1024 GiB, 1024 GiB) else k;
+  let stride = tame(if is_backward then min(step, -1) else max(step, 1));
+  # One element at a position that varies most likely exists, and then the size is a constant.
+  let is_element = not is_static(start) and step is 1 and end - start is 1 and (is_from_data or known(start >= 0))
+    and hope(start >= 0 and end <= n);
+  if is_element then [start, 1, 1] else {
+    let from = clamp(slice_position(tame(start), n, is_from_data), 0, high);
+    let size = max(0, -((from - clamp(slice_position(tame(end), n, is_from_data), low, high)) // stride));
+    let has_sign = k -> known(k < 0) or known(k >= 0);
+    if has_sign(start) and has_sign(end) then [from, stride, size] else [abbreviated(from), stride, abbreviated(size)]
+  }
+}
+
+# A position counts from the end if it is negative. A difference of extents seldom is, and is simpler if it is not.
+fn slice_position(k, n, is_from_data) =
+  if not is_from_data and not known(k <= 0) and hope(k >= 0) then k else from_end(k, n)
 
 op onnx.Split(x, sizes?; axis = 0, num_outputs = none, output_count) since 13 = {
   let axis = wrap(axis, rank(x));
@@ -104,11 +128,19 @@ op onnx.Split(x, sizes?; axis = 0, num_outputs = none, output_count) since 13 = 
   let share = ceil_div(n, output_count);
   let sizes = extents(sizes) ?? [clamp(n - k * share, 0, share) for k in range(output_count)];
   require len(sizes) == output_count, ["the sizes ", sizes, " do not fit ", output_count, " outputs"];
-  require sum(sizes) == n, ["the sizes ", sizes, " do not add up to ", n];
+  let edges = running_totals(0, sizes);
+  require edges[-1] == n, ["the sizes ", sizes, " do not add up to ", n];
   [
-    slice(x; starts = splice(repeat(0, rank(x)), axis, [sum(take(sizes, k))]), steps = repeat(1, rank(x)),
+    slice(x; starts = splice(repeat(0, rank(x)), axis, [edges[k]]), steps = repeat(1, rank(x)),
       sizes = splice(shape(x), axis, [size]))
     for [k, size] in enumerate(sizes)
   ]
 }
 op onnx.Split(x; axis = 0, split = none, output_count) since 2 = onnx.Split(x, as_operand(split); axis, output_count)
+
+# A start, and its sum with ever more of some extents. It works in halves, since there may be thousands.
+fn running_totals(start, sizes) =
+  if len(sizes) <= 32 then [start + sum(take(sizes, k)) for k in range(len(sizes) + 1)] else {
+    let early = running_totals(start, take(sizes, len(sizes) // 2));
+    [..take(early, -1), ..running_totals(abbreviated(early[-1]), drop(sizes, len(sizes) // 2))]
+  }

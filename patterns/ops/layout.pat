@@ -20,11 +20,20 @@ op pad(x; before, after, value = 0) =
 
 op concat(..xs; axis) = {
   require len(xs) > 0, "there is nothing to concatenate";
-  require all(splice(shape(x), axis, []) == splice(shape(xs[0]), axis, []) for x in xs),
-    ["the shapes ", [shape(x) for x in xs], " differ outside axis ", axis];
   # Each part nests one level deeper, so a long list is joined in halves.
-  if len(xs) > 32 then concat(concat(..take(xs, len(xs) // 2); axis), concat(..drop(xs, len(xs) // 2); axis); axis)
-  else tensor [..i < splice(shape(xs[0]), axis, [sum([shape(x)[axis] for x in xs])])] read_parts(xs, axis, i)
+  if len(xs) > 32 then {
+    let halves = [concat(..half; axis) for half in [take(xs, len(xs) // 2), drop(xs, len(xs) // 2)]];
+    concat(..[with_short_extent(half, axis) for half in halves]; axis)
+  } else {
+    require all(splice(shape(x), axis, []) == splice(shape(xs[0]), axis, []) for x in xs),
+      ["the shapes ", [shape(x) for x in xs], " differ outside axis ", axis];
+    tensor [..i < splice(shape(xs[0]), axis, [sum([shape(x)[axis] for x in xs])])] read_parts(xs, axis, i)
+  }
+}
+
+fn with_short_extent(x, axis) = {
+  let n = abbreviated(shape(x)[axis]);
+  if shape(x)[axis] is n then x else reshape(x, splice(shape(x), axis, [n]))
 }
 
 fn read_parts(xs, axis, i) = match xs {

@@ -14,3 +14,13 @@ rule fold_known_read: exact
   for read @ (x[..i]) in reads_of(v, x)
   if all(is_index(j) and 0 <= j and j < n for [j, n] in zip(i, shape(x)))
   => with_part(v, read, cast(element, dtype(x)))
+
+# What is done no times costs nothing, so later rules could not tell a good move from a bad one.
+rule drop_empty_work: exact
+  v @ (tensor [..i] _) if 0 in shape(v) and not inputs(v) is [] => tensor [..i] cast(0, dtype(v))
+
+rule drop_empty_sum: exact
+  v @ (tensor [..] _)
+  for total @ (sum [..k] _) in reductions(body(v))
+  if any(extent(j) is 0 for j in k)
+  => with_part(v, total, cast(0, dtype(total)))

@@ -78,15 +78,34 @@ impl Session {
         let (py, model, _) = (input_feed.py(), &self.0, run_options);
         let position = |name: &Bound<PyString>| model.output_position(name.to_str()?).map_err(exception);
         let wanted = output_names.iter().flatten().map(position).collect::<PyResult<Vec<_>>>()?;
-        let inputs = self.inputs_from(input_feed)?;
+        let (model, inputs) = self.inputs_from(input_feed)?;
         let views: Vec<_> = inputs.iter().map(Input::view).collect();
-        let outputs = py.detach(|| run_until_signal(model, &views))?.into_iter();
+        let outputs = py.detach(|| run_until_signal(&model, &views))?.into_iter();
         let outputs = outputs.map(|output| arrays::output(py, output)).collect::<PyResult<Vec<_>>>()?;
         if wanted.is_empty() { PyList::new(py, outputs) } else { PyList::new(py, wanted.iter().map(|&n| &outputs[n])) }
     }
 
-    fn _inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Described<'py>>> {
-        self.0.inputs().iter().map(|(name, ty)| described(py, name, Some(ty))).collect()
+    /// How many times anything has been compiled: the model, its variants, and the steps on the way to those.
+    #[getter]
+    fn compilations(&self, py: Python) -> usize {
+        py.detach(|| self.0.compilations())
+    }
+
+    /// How many variants have been compiled since it loaded, for inputs that no earlier compilation could take.
+    #[getter]
+    fn variants(&self, py: Python) -> usize {
+        py.detach(|| self.0.variants())
+    }
+
+    /// Why each of the last 32 variants was needed, oldest first.
+    #[getter]
+    fn variant_reasons(&self, py: Python) -> Vec<String> {
+        py.detach(|| self.0.variant_reasons())
+    }
+
+    fn _inputs<'py>(&self, py: Python<'py>, have_defaults: bool) -> PyResult<Vec<Described<'py>>> {
+        let inputs = if have_defaults { self.0.defaults() } else { self.0.inputs() };
+        inputs.iter().map(|(name, ty)| described(py, name, Some(ty))).collect()
     }
 
     fn _outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Described<'py>>> {
@@ -96,20 +115,29 @@ impl Session {
 }
 
 impl Session {
-    fn inputs_from<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<Vec<Input<'py>>> {
+    /// The inputs in order, and the model as it takes them: some may stand in for its defaults.
+    fn inputs_from<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<(Model, Vec<Input<'py>>)> {
         let pairs: Vec<(Bound<PyAny>, Bound<PyAny>)> = match feed.cast::<pyo3::types::PyDict>() {
             Ok(dict) => dict.iter().collect(),
             Err(_) => feed.cast::<PyMapping>()?.items()?.extract()?,
         };
         let named = pairs.iter().map(|(name, value)| Ok((name.cast::<PyString>()?.to_str()?, value)));
-        let values = self.0.arrange(named.collect::<PyResult<Vec<_>>>()?).map_err(exception)?;
+        let named = named.collect::<PyResult<Vec<_>>>()?;
+        let model = if self.0.defaults().is_empty() {
+            self.0.clone()
+        } else {
+            let names = Vec::from_iter(named.iter().map(|(name, _)| *name));
+            feed.py().detach(|| self.0.feeding(names)).map_err(exception)?
+        };
+        let values = model.arrange(named).map_err(exception)?;
         let input = |(value, (name, ty)): (&Bound<'py, PyAny>, &(String, Type))| {
             Input::new(value, ty.dtype).map_err(|error| match error.is_instance_of::<PyMemoryError>(value.py()) {
                 true => error,
                 false => InvalidArgument::new_err(format!("input `{name}`: {error}")),
             })
         };
-        values.into_iter().zip(self.0.inputs()).map(input).collect()
+        let inputs = values.into_iter().zip(model.inputs()).map(input).collect::<PyResult<_>>()?;
+        Ok((model, inputs))
     }
 }
 

@@ -67,7 +67,11 @@ class InferenceSession(_native.Session):
         return session
 
     def get_inputs(self) -> list[NodeArg]:
-        return [node_arg(*described) for described in self._inputs()]
+        return [node_arg(*described) for described in self._inputs(False)]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default, and so need not be fed."""
+        return [node_arg(*described) for described in self._inputs(True)]
 
     def get_outputs(self) -> list[NodeArg]:
         return [node_arg(*described) for described in self._outputs()]

@@ -176,3 +176,16 @@ def test_the_dask_example(tmp_path):
     np.save(tmp_path / "rows.npy", np.tile(IMAGES, (500, 1, 1, 1)))
     subprocess.check_call([sys.executable, EXAMPLES / "batch.py", DIGITS, "rows.npy", "out.npy"], cwd=tmp_path)
     assert np.load(tmp_path / "out.npy").argmax(1).tolist() == list(range(10)) * 500
+
+
+def test_a_default_is_fed_at_the_cost_of_one_variant():
+    scaled = session("(float[n] x, float[1] gain = {2.0}) => (float[n] y) { y = Mul(x, gain) }")
+    assert [[it.name for it in listed] for listed in (scaled.get_inputs(), scaled.get_overridable_initializers())] == [
+        ["x"],
+        ["gain"],
+    ]
+    for gain in (3, 4, 5):
+        assert scaled.run(None, {"x": [1, 2]})[0].tolist() == [2, 4]
+        assert scaled.run(None, {"gain": [gain], "x": [1]})[0].tolist() == [gain]
+    assert (scaled.compilations, scaled.variants) == (2, 1)
+    assert scaled.variant_reasons == ["input `gain` is fed in place of its default"]

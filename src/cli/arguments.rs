@@ -296,18 +296,29 @@ impl Samples {
         self.inputs.inputs.is_some() || !self.inputs.input.is_empty()
     }
 
-    pub fn for_model(&self, model: &Model) -> crate::Result<Vec<Tensor>> {
+    /// The inputs, and the model as it takes them.
+    pub fn for_model(&self, model: &Model) -> crate::Result<(Model, Vec<Tensor>)> {
         if self.are_given() {
-            return model.arrange(self.inputs.read()?);
+            return self.inputs.for_model(model);
+        }
+        if let Some((name, _)) = model.inputs().iter().find(|(name, _)| !model.has_rank(name)) {
+            tenon_ir::bail!("input `{name}` declares no rank, so it cannot be generated; give it with `--inputs`");
         }
         let generated = samples::plausible(model.inputs(), &self.dim)?;
         model.inputs().iter().zip(&generated).for_each(|((name, _), it)| eprintln!("generated {name}: {}", it.ty()));
-        Ok(generated)
+        Ok((model.clone(), generated))
     }
 }
 
 impl Inputs {
-    pub fn read(&self) -> crate::Result<Vec<(String, Tensor)>> {
+    /// The inputs in order, and the model as it takes them: some may stand in for its defaults.
+    pub fn for_model(&self, model: &Model) -> crate::Result<(Model, Vec<Tensor>)> {
+        let given = self.read()?;
+        let model = model.feeding(given.iter().map(|(name, _)| name))?;
+        model.arrange(given).map(|inputs| (model, inputs))
+    }
+
+    fn read(&self) -> crate::Result<Vec<(String, Tensor)>> {
         let mut given = self.inputs.as_deref().map(arrays::read).transpose()?.unwrap_or_default();
         for (name, path) in &self.input {
             given.push((name.clone(), arrays::read_npy(path)?));

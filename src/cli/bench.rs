@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::arguments::Bench;
 use super::progress::{self, while_showing};
 use super::{Outcome, milliseconds, warn_of_idle_rules};
+use crate::explain::counted;
 use crate::{Model, Profile, ProfileLine, Tensor};
 
 const PROFILED_RUNS: usize = 30;
@@ -16,7 +17,7 @@ pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome
     let options = arguments.common.options()?;
     let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
     let loaded = start.elapsed();
-    let given = arguments.samples.for_model(&model)?;
+    let (model, given) = arguments.samples.for_model(&model)?;
     let load = milliseconds(if arguments.samples.are_given() { start.elapsed() } else { loaded });
     let inputs: Vec<&Tensor> = given.iter().collect();
     let timed_run = || {
@@ -40,14 +41,19 @@ pub fn bench(arguments: &Bench, start: Instant, out: &mut impl Write) -> Outcome
     if arguments.json {
         let mut report = serde_json::json!({"load_ms": load, "first_run_ms": first, "median_ms": median, "runs": runs});
         counts.into_iter().for_each(|(name, count)| report[name] = count.into());
+        report["compilations"] = model.compilations().into();
+        report["variants"] = model.variants().into();
+        report["variant_reasons"] = model.variant_reasons().into();
         writeln!(out, "{report}")?;
     } else {
         let counts: Vec<String> =
             counts.iter().map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
+        model.variant_reasons().iter().try_for_each(|reason| writeln!(out, "a variant was compiled: {reason}"))?;
         writeln!(
             out,
-            "load {load:.2} ms, first run {first:.3} ms, median of {runs} runs {median:.4} ms, {}",
-            counts.join(", ")
+            "load {load:.2} ms, first run {first:.3} ms, median of {runs} runs {median:.4} ms, {}, {}",
+            counts.join(", "),
+            counted(model.variants(), "variant", "variants"),
         )?;
     }
     Ok(())

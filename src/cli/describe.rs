@@ -20,18 +20,30 @@ pub fn inspect(arguments: &Inspect, out: &mut impl Write) -> Outcome {
     let outputs = model.outputs().iter().map(|name| (name, types.next()));
     let with_support = |((name, opset), count)| (name, opset, count, compiler.defines(name, opset));
     let operators = model.operator_counts().into_iter().map(with_support);
+    let inputs = model.inputs();
     if arguments.json {
+        let input = |(name, ty): &(String, Type)| {
+            let mut report = as_json(name, Some(ty));
+            report["shape"] = if inputs.has_rank(name) { report["shape"].take() } else { json!(null) };
+            report
+        };
         let operator =
             |(name, opset, count, known)| json!({"name": name, "opset": opset, "count": count, "supported": known});
         let report = json!({
-            "inputs": Vec::from_iter(model.inputs().iter().map(|(name, ty)| as_json(name, Some(ty)))),
+            "inputs": Vec::from_iter(inputs.required.iter().map(input)),
+            "defaults": Vec::from_iter(inputs.defaults.iter().map(input)),
             "outputs": Vec::from_iter(outputs.map(|(name, ty)| as_json(name, ty))),
             "weight_bytes": model.weight_bytes(),
             "operators": Vec::from_iter(operators.map(operator)),
         });
         return Ok(writeln!(out, "{report}")?);
     }
-    model.inputs().iter().try_for_each(|(name, ty)| writeln!(out, "input  {name}: {ty}"))?;
+    for (listed, note) in [(&inputs.required, ""), (&inputs.defaults, ", which has a default")] {
+        for (name, ty) in listed {
+            let ty = if inputs.has_rank(name) { ty.to_string() } else { format!("{}[..]", ty.dtype) };
+            writeln!(out, "input  {name}: {ty}{note}")?;
+        }
+    }
     for (name, ty) in outputs {
         writeln!(out, "output {name}{}", ty.map(|ty| format!(": {ty}")).unwrap_or_default())?;
     }

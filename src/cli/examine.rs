@@ -99,7 +99,8 @@ pub fn explain(arguments: &Explain, out: &mut impl Write) -> Outcome {
 pub fn verify(arguments: &Verify, out: &mut impl Write) -> Outcome {
     let options = arguments.common.options()?;
     let verifier = while_showing("compiling", || Verifier::new(&arguments.model, &options))?;
-    let inputs = arguments.samples.for_model(verifier.model())?;
+    let (model, inputs) = arguments.samples.for_model(verifier.model())?;
+    let verifier = verifier.feeding(model.inputs().iter().map(|(name, _)| name))?;
     match while_showing("comparing", || verifier.verify(&Vec::from_iter(&inputs), arguments.tolerance))? {
         Verdict::Agrees(count) => {
             Ok(writeln!(out, "the outputs agree after {}", counted(count, "rule application", "rule applications"))?)
@@ -123,7 +124,7 @@ pub fn report(arguments: &Report, out: &mut impl Write) -> Outcome {
     let options = arguments.common.options()?;
     Sources { model: &arguments.model, options: &options }.check_page(&arguments.output)?;
     let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
-    let (inputs, title) = (arguments.samples.for_model(&model)?, arguments.model.display().to_string());
+    let ((model, inputs), title) = (arguments.samples.for_model(&model)?, arguments.model.display().to_string());
     let inputs = Vec::from_iter(&inputs);
     // Generated inputs may not suit the model, and the rest of the page is still of use.
     if arguments.samples.are_given() {

@@ -21,7 +21,7 @@ pub fn run(arguments: &Run, out: &mut impl Write) -> Outcome {
     arguments.output.iter().try_for_each(|path| sources.check_tensors(path))?;
     let model = while_showing("compiling", || Model::load(&arguments.model, &options))?;
     arguments.output.iter().try_for_each(|path| arrays::check_count(path, model.output_names().len()))?;
-    let inputs = model.arrange(arguments.inputs.read()?)?;
+    let (model, inputs) = while_showing("reading", || arguments.inputs.for_model(&model))?;
     let outputs = while_showing("running", || model.run(&inputs.iter().collect::<Vec<_>>()))?;
     warn_of_idle_rules(model.idle_rules());
     let outputs: Vec<(String, Tensor)> = model.output_names().iter().cloned().zip(outputs).collect();

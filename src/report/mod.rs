@@ -25,7 +25,7 @@ impl Model {
     /// A page about how the model is compiled and run for some inputs. If it cannot run on them, the page says so.
     pub fn report(&self, title: &str, inputs: &[&Tensor]) -> Result<String> {
         let profile = self.profile(inputs, RUNS).map_err(|error| error.to_string());
-        self.compiler().report(title, self.program_for(inputs)?, profile)
+        self.compiler().report(title, self.last_program()?, profile)
     }
 }
 

@@ -1,6 +1,9 @@
 //! Loops, branches, extents from data, and randomness. tests/models/ compares their values with ONNX Runtime's.
 
-use tenon::{Model, Options, Source, Tensor};
+use std::sync::Arc;
+
+use tenon::ir::{Bindings, Context, Device, Flow};
+use tenon::{Compiler, DType, Model, Options, Source, Tensor};
 
 use crate::onnx_builder::{Graph, load};
 use crate::support::{assert_error, both_targets, floats, noise, optimized, run};
@@ -55,6 +58,49 @@ fn a_flag_compiles_only_its_own_branch_and_only_once() {
         compilations.push(model.compilations());
     }
     assert_eq!(compilations[1], compilations[3]);
+}
+
+/// Gives `false` for every segment, and counts how many of its results are alive at once.
+#[derive(Default)]
+struct Census {
+    alive: Arc<[u8; 1]>,
+    most: usize,
+}
+
+struct Counted(Arc<[u8; 1]>);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &*self.0
+    }
+}
+
+impl Device for Census {
+    type Value = Tensor;
+
+    fn run(&mut self, _: usize, _: &[&Tensor], _: &Bindings) -> tenon::ir::Result<Vec<Tensor>> {
+        self.most = self.most.max(Arc::strong_count(&self.alive));
+        let data = Counted(self.alive.clone());
+        Ok(vec![Tensor::from_bytes(DType::Bool, Vec::new(), bytes::Bytes::from_owner(data))?])
+    }
+
+    fn read(&mut self, value: &Tensor) -> tenon::ir::Result<Tensor> {
+        Ok(value.clone())
+    }
+
+    fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Tensor]) -> tenon::ir::Result<Tensor> {
+        Tensor::joined(dtype, shape, values)
+    }
+}
+
+#[test]
+fn a_value_between_segments_is_freed_after_its_last_use() {
+    let link = |k| format!("%n{k} = not %v{k}\n%v{} = control choose(%v{k}, %n{k}; %n{k}) : bool[]\n", k + 1);
+    let text = format!("tenon 1\ninput \"x\" %v0: bool[]\n{}output \"y\" %v20", String::from_iter((0..20).map(link)));
+    let program = Compiler::new(&Options::default()).unwrap().import(&Source::text(&text)).unwrap();
+    let (mut census, x) = (Census::default(), Tensor::from_slice(&[], &[true]).unwrap());
+    Flow::new(&program).unwrap().0.run(&mut census, &[&x], Bindings::default(), Context::default()).unwrap();
+    assert_eq!(census.most, 2);
 }
 
 #[test]

@@ -29,3 +29,4 @@ mod report;
 mod safety;
 mod schedules;
 mod support;
+mod variants;

@@ -65,8 +65,8 @@ fn one_compilation_serves_an_input_that_is_a_shape() {
             assert_eq!((y.shape(), y.data()), (&shape[..], x.data()));
         }
         assert_eq!(model.compilations(), 1);
-        let long = Tensor::from_slice(&[100], &[1_i64; 100]).unwrap();
-        assert_error(load(graph("100"), &options).and_then(|model| model.run(&[&x, &long])), "decides a shape");
+        let long = Tensor::from_slice(&[70_000], &[1_i64; 70_000]).unwrap();
+        assert_error(load(graph("70000"), &options).and_then(|model| model.run(&[&x, &long])), "decides a shape");
     }
 }
 
@@ -129,6 +129,34 @@ fn each_opset_has_its_own_meaning() {
             load(Graph::default().input("x", &["2", "3", "4"]).node("y Softmax x").model(opset), &Options::default())
                 .unwrap();
         assert_close(&model.run(&[&floats(&[2, 3, 4], &[0.0; 24])]).unwrap(), &[floats(&[2, 3, 4], &[share; 24])]);
+    }
+}
+
+#[test]
+fn what_other_tools_leave_in_a_file_does_no_harm() {
+    let graph = || Graph::default().input("x", &["1", "2", "2"]);
+    let newer = Message::default().bytes(8, Message::default().bytes(1, "ai.onnx").integer(2, 13)).0;
+    let cases = [
+        ([graph().node("y Softmax x").model(11), newer].concat(), 0.5),
+        (graph().node("y com.microsoft.Gelu x").model(13), 0.0),
+        (graph().text("labels").node("y Exp x").model(13), 1.0),
+        (graph().node("y Exp x __layer=1").model(13), 1.0),
+    ];
+    for (bytes, value) in cases {
+        let found = load(bytes, &Options::default()).unwrap().run(&[&floats(&[1, 2, 2], &[0.0; 4])]).unwrap();
+        assert_close(&found, &[floats(&[1, 2, 2], &[value; 4])]);
+    }
+    assert_error(load(graph().text("labels").node("y Identity labels").model(13), &Options::default()), "`labels`");
+}
+
+#[test]
+fn a_product_may_be_empty_or_have_no_terms() {
+    for (terms, columns) in [(521, 0), (0, 521)] {
+        let [k, n] = [terms, columns].map(|extent: usize| extent.to_string());
+        let graph = Graph::default().input("x", &["3", "b", "m", &k]).input("w", &["3", "1", &k, &n]);
+        let model = load(graph.node("y MatMul x w").model(13), &Options::default()).unwrap();
+        let found = model.run(&[&noise("x", &[3, 2, 2, terms]), &noise("w", &[3, 1, terms, columns])]).unwrap();
+        assert_eq!(found, [floats(&[3, 2, 2, columns], &vec![0.0; 12 * columns])]);
     }
 }
 
@@ -223,10 +251,8 @@ fn inputs_that_do_not_fit_are_refused_by_name() {
     let graph = Graph::default().input("a", &["batch", "2"]).input("b", &["batch", "2"]).node("y Add a b");
     let (model, good) = (load(graph.model(14), &Options::default()).unwrap(), noise("a", &[3, 2]));
     assert_error(model.run(&[&good]), "2 inputs, not 1");
-    assert_error(
-        model.run(&[&good, &noise("b", &[4, 2])]),
-        "input `b` must have the shape f32[$batch, 2] with $batch = 3",
-    );
+    assert_error(model.run(&[&good, &noise("b", &[4, 2])]), "the shapes [3, 2] and [4, 2] do not broadcast");
+    assert_error(model.run(&[&good, &noise("b", &[3, 1])]), "input `b` must have the shape");
     assert_error(model.run(&[&good, &noise("b", &[6])]), "rank");
     assert_error(model.run(&[&good, &Tensor::from_slice(&[3, 2], &[0_i64; 6]).unwrap()]), "i64");
 }

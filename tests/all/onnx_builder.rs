@@ -52,6 +52,22 @@ impl Graph {
         Graph(self.0.bytes(11, Message::default().bytes(1, name).bytes(2, ty)))
     }
 
+    /// An f32 input that declares no rank.
+    pub fn unranked_input(self, name: &str) -> Graph {
+        let ty = Message::default().bytes(1, Message::default().integer(1, 1));
+        Graph(self.0.bytes(11, Message::default().bytes(1, name).bytes(2, ty)))
+    }
+
+    /// An output that comes before `y`.
+    pub fn output(self, name: &str) -> Graph {
+        Graph(self.0.bytes(12, Message::default().bytes(1, name)))
+    }
+
+    /// An initialiser that holds a string.
+    pub fn text(self, name: &str) -> Graph {
+        Graph(self.0.bytes(5, Message::default().integer(2, 8).bytes(6, "cat").bytes(8, name)))
+    }
+
     pub fn weight(self, name: &str, tensor: &Tensor) -> Graph {
         Graph(self.0.bytes(5, tenon_onnx::encode_tensor(name, tensor).unwrap()))
     }
@@ -68,7 +84,7 @@ impl Graph {
         )
     }
 
-    /// A node, from `OUTPUT OPERATOR INPUT.. NAME=INTEGER.. NAME=INTEGER,INTEGER,..`.
+    /// A node, from `OUTPUT,.. [DOMAIN.]OPERATOR INPUT.. NAME=INTEGER.. NAME=INTEGER,INTEGER,..`.
     pub fn node(self, text: &str) -> Graph {
         self.node_with(text, [])
     }
@@ -97,7 +113,9 @@ impl Graph {
                 )
             }
         };
-        let node = words[2..].iter().fold(Message::default().bytes(2, words[0]).bytes(4, words[1]), part);
+        let (domain, operator) = words[1].rsplit_once('.').unwrap_or(("", words[1]));
+        let node = words[0].split(',').fold(Message::default(), |node, output| node.bytes(2, output));
+        let node = words[2..].iter().fold(node.bytes(4, operator).bytes(7, domain), part);
         let subgraph = |node: Message, (name, graph): (&str, Graph)| {
             node.bytes(5, Message::default().bytes(1, name).integer(20, 5).bytes(6, graph.finish()))
         };

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use crate::{
-    DType, Expr, Function, Graph, Loop, Node, OpKind, Result, Scalar, Structured, Tensor, Type, Value, ensure,
+    DType, Expr, Function, Graph, Loop, Node, OpKind, Read, Result, Scalar, Structured, Tensor, Type, Value, ensure,
 };
 
 /// The elements of a small tensor in row-major order, each a number or an index expression.
@@ -42,8 +42,42 @@ pub(crate) fn of_structured(graph: &Graph, op: &Structured, operands: &[Value]) 
         return None;
     }
     let points = points(&op.loops).filter(|points| is_small(&op.ty(), points.len()))?;
-    let mut evaluator = Evaluator { graph, operands, effort: EFFORT };
+    let mut evaluator = Evaluator { elements: &mut Operands(graph, operands), effort: EFFORT };
     points.iter().map(|point| evaluator.evaluate(&op.body.substitute(point).ok()?).filter(is_known)).collect()
+}
+
+/// The tensors that the body of a structured op reads.
+pub trait Elements {
+    /// The type of the tensor that a read names.
+    fn ty(&self, read: &Read) -> &Type;
+
+    /// Its element at a row-major position, if that can be known.
+    fn element(&mut self, read: &Read, position: usize) -> Option<Scalar>;
+}
+
+impl Structured {
+    /// The element at a row-major position of a static shape. Only the elements that it needs are asked for.
+    pub fn element(&self, mut position: usize, elements: &mut dyn Elements) -> Option<Scalar> {
+        let mut point = Vec::new();
+        for (it, extent) in self.loops.iter().zip(self.ty().static_shape()?).rev() {
+            point.push((it.clone(), position.checked_rem(extent)?.into()));
+            position /= extent;
+        }
+        Evaluator { elements, effort: EFFORT }.evaluate(&self.body.substitute(&point).ok()?)
+    }
+}
+
+/// Those of a stored op.
+struct Operands<'a>(&'a Graph, &'a [Value]);
+
+impl Elements for Operands<'_> {
+    fn ty(&self, read: &Read) -> &Type {
+        self.0.ty(self.1[read.tensor as usize])
+    }
+
+    fn element(&mut self, read: &Read, position: usize) -> Option<Scalar> {
+        Some(self.0.contents(self.1[read.tensor as usize])?[position].clone())
+    }
 }
 
 fn is_small(ty: &Type, count: usize) -> bool {
@@ -68,8 +102,7 @@ fn points(loops: &[Loop]) -> Option<Vec<Vec<(Loop, Expr)>>> {
 }
 
 struct Evaluator<'a> {
-    graph: &'a Graph,
-    operands: &'a [Value],
+    elements: &'a mut dyn Elements,
     effort: u32,
 }
 
@@ -78,15 +111,14 @@ impl Evaluator<'_> {
         self.effort = self.effort.checked_sub(1)?;
         match scalar.node() {
             Node::Read(read) => {
-                let tensor = self.operands[read.tensor as usize];
                 let mut position = 0;
-                for (index, extent) in read.indices.iter().zip(self.graph.ty(tensor).static_shape()?) {
+                for (index, extent) in read.indices.iter().zip(self.elements.ty(read).static_shape()?) {
                     match usize::try_from(self.evaluate(index)?.as_index()?.as_constant()?) {
                         Ok(index) if index < extent => position = position * extent + index,
                         _ => return self.evaluate(read.default.as_ref()?),
                     }
                 }
-                Some(self.graph.contents(tensor)?[position].clone())
+                self.elements.element(read, position)
             }
             Node::Reduce(reduce) => {
                 let dtype = scalar.dtype();

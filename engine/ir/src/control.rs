@@ -32,7 +32,7 @@ pub enum Action {
     /// apart two loops that start alike.
     Enter(u32),
     /// From the trip's number, whether to go on, the next states, and other values: the last states, and the others
-    /// stacked along a new first axis.
+    /// stacked along a new first axis. Where a result's type has no new axis, they are joined along their first.
     Leave,
     /// From a condition, this many values for when it holds, and those for when it does not: one or the other.
     Choose(usize),

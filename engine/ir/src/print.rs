@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Action, Attribute, Constant, Control, DType, Expr, Function, Graph, Loop, MAX_EXTENT, Named, Node, Number, OpData,
-    OpKind, Primitive, Program, Reduce, Scalar, Schedule, Tensor, Value,
+    OpKind, Primitive, Program, Reduce, Scalar, Schedule, Symbol, Tensor, Value,
 };
 
 /// The version of the text form, which is its first line.
@@ -44,9 +44,11 @@ pub fn print_labelled(program: &mut Program) -> String {
 
 fn print_with(mut printer: Printer, program: &Program) -> Printed {
     printer.line(0, format!("tenon {FORMAT_VERSION}"));
-    for symbol in program.all_symbols().iter().filter(|symbol| symbol.max != MAX_EXTENT) {
+    let (signed, extents): (Vec<_>, Vec<_>) = program.all_symbols().into_iter().partition(Symbol::is_signed);
+    for symbol in extents.iter().filter(|symbol| symbol.max != MAX_EXTENT) {
         printer.line(0, format!("extent ${} <= {}", symbol.name, symbol.max));
     }
+    signed.iter().for_each(|symbol| printer.line(0, format!("signed ${}", symbol.name)));
     let mut inputs = Vec::new();
     for (name, ty) in program.input_names.iter().zip(program.input_types()) {
         let value = printer.next_name();

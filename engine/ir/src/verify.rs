@@ -11,18 +11,23 @@
 //! Named ops are typed by the rule language as they are made, and reads are bounded by the targets.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashSet;
 
 use crate::structured::check_shape;
 use crate::{Atom, Error, Expr, Flow, Graph, Guard, OpData, OpKind, Program, Result, Symbol, Value, bail, ensure};
+
+/// Those whose values are known.
+type Symbols = FxHashSet<Symbol>;
 
 /// Checks a program's invariants.
 pub fn verify(program: &Program) -> Result<()> {
     ensure!(program.input_names.len() == program.graph.inputs().len(), "not every input has one name");
     ensure!(program.output_names.len() <= program.graph.outputs().len(), "not every output has a value");
-    let (symbols, given, mut names) = (program.all_symbols(), program.symbols(), rustc_hash::FxHashSet::default());
+    let (symbols, mut names) = (program.all_symbols(), FxHashSet::default());
     if let Some(symbol) = symbols.iter().find(|symbol| !names.insert(&symbol.name)) {
         bail!("the symbol ${} is defined twice", symbol.name);
     }
+    let [symbols, given] = [symbols, program.symbols()].map(Symbols::from_iter);
     program.input_types().flat_map(|ty| ty.shape.iter()).try_for_each(|extent| check_symbols(extent, &given))?;
     for guard in &program.guards {
         let (Guard::Equal(a, b) | Guard::AtMost(a, b)) = guard;
@@ -35,17 +40,18 @@ pub fn verify(program: &Program) -> Result<()> {
 impl Graph {
     /// Whether the op that gives a value is not a control op and mentions no symbol. Its operands are not looked at.
     pub fn is_static(&self, value: Value) -> bool {
-        self.producer(value)
-            .is_some_and(|op| matches!(op.kind, OpKind::Global(_)) || verify_op(self, op, &[], false).is_ok())
+        self.producer(value).is_some_and(|op| {
+            matches!(op.kind, OpKind::Global(_)) || verify_op(self, op, &Symbols::default(), false).is_ok()
+        })
     }
 }
 
 /// Checks that a region can run before any input is known.
 pub(crate) fn check_load_time(region: &Graph) -> Result<()> {
-    verify_graph(region, &[], false)
+    verify_graph(region, &Symbols::default(), false)
 }
 
-fn verify_graph(graph: &Graph, symbols: &[Symbol], top: bool) -> Result<()> {
+fn verify_graph(graph: &Graph, symbols: &Symbols, top: bool) -> Result<()> {
     let order = graph.order();
     ensure!(order.len() == graph.live_ops().count(), "an op that no output depends on is live");
     let (mut done, mut uses) = (EntitySet::new(), SecondaryMap::<Value, usize>::new());
@@ -70,7 +76,7 @@ fn verify_graph(graph: &Graph, symbols: &[Symbol], top: bool) -> Result<()> {
     Ok(())
 }
 
-fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Result<()> {
+fn verify_op(graph: &Graph, op: &OpData, symbols: &Symbols, top: bool) -> Result<()> {
     op.results.iter().try_for_each(|&result| check_shape(graph.ty(result), &graph.tile_loops))?;
     let operand_types = || op.operands.iter().map(|&operand| graph.ty(operand));
     match &op.kind {
@@ -118,12 +124,15 @@ fn verify_op(graph: &Graph, op: &OpData, symbols: &[Symbol], top: bool) -> Resul
             region.inputs().iter().map(|&it| region.ty(it)).eq(operand_types()),
             "a region's inputs differ from its operands"
         );
-        verify_graph(region, if matches!(op.kind, OpKind::Global(_)) { &[] } else { symbols }, false)?;
+        match op.kind {
+            OpKind::Global(_) => check_load_time(region)?,
+            _ => verify_graph(region, symbols, false)?,
+        }
     }
     graph.expressions(op).into_iter().try_for_each(|expr| check_symbols(expr, symbols))
 }
 
-fn check_symbols(expr: &Expr, symbols: &[Symbol]) -> Result<()> {
+fn check_symbols(expr: &Expr, symbols: &Symbols) -> Result<()> {
     let unbound = expr.any_atom(&mut |atom| matches!(atom, Atom::Symbol(symbol) if !symbols.contains(symbol)));
     ensure!(!unbound, "`{expr}` has a symbol whose value is not known there");
     Ok(())

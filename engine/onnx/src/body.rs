@@ -144,20 +144,24 @@ impl Decoder<'_> {
         };
         let sparse =
             proto.sparse_initializer.iter().filter_map(|it| it.values.as_ref()).map(|it| (it, Err(refusal(it))));
-        let mut weights = Vec::new();
+        let (mut weights, mut unsupported) = (Vec::new(), FxHashMap::default());
         for (proto, tensor) in sparse.chain(proto.initializer.iter().map(|it| (it, self.external.tensor(it)))) {
             match tensor {
                 Err(Error::Unsupported(_)) if self.is_lenient => inputs.push(proto.name.clone()),
+                Err(error @ Error::Unsupported(_)) => _ = unsupported.insert(proto.name.clone(), error),
                 tensor => weights.push((proto.name.as_str().into(), tensor?)),
             }
         }
         let outputs = proto.output.into_iter().map(|output| output.name).collect();
-        self.body(Body { inputs, weights, ..Body::default() }, proto.node, outputs)
+        let body = self.body(Body { inputs, weights, ..Body::default() }, proto.node, outputs)?;
+        // A weight that Tenon cannot hold does no harm unless it is read.
+        body.captures.iter().find_map(|name| unsupported.remove(name)).map_or(Ok(body), Err)
     }
 
     /// A function, and the name of the operator that calls it.
     pub fn function(&mut self, mut proto: proto::Function) -> Result<(String, Function), Error> {
-        proto.opset_import.extend_from_slice(self.sets);
+        let inherited = self.sets.iter().filter(|set| version_of(&proto.opset_import, &set.domain).is_none());
+        proto.opset_import.extend(inherited.cloned().collect::<Vec<_>>());
         let mut decoder = Decoder { sets: &proto.opset_import, external: self.external, is_lenient: self.is_lenient };
         let body = decoder.body(Body { inputs: proto.input, ..Body::default() }, proto.node, proto.output)?;
         body.check_closed()?;
@@ -173,13 +177,15 @@ impl Decoder<'_> {
     fn node(&mut self, proto: proto::Node) -> Result<Node, Error> {
         let name = [&proto.name].into_iter().chain(&proto.output).find(|name| !name.is_empty());
         let (name, domain) = (Arc::from(name.map_or("", String::as_str)), domain_name(&proto.domain));
-        let Some(set) = self.sets.iter().find(|set| domain_name(&set.domain) == domain) else {
+        // Tools often add a node of another domain without importing it. ONNX's own operators have changed too much
+        // for their version to be guessed.
+        let Some(version) = version_of(self.sets, domain).or((domain != "onnx").then_some(1)) else {
             bail!("node `{name}` is of the domain `{domain}`, for which the model imports no operator set")
         };
         Ok(Node {
             name,
             operator: operator_name(domain, &proto.op_type, &proto.overload),
-            version: u32::try_from(set.version).unwrap_or(0),
+            version,
             inputs: proto.input,
             outputs: proto.output,
             attributes: self.attributes(proto.attribute)?,
@@ -192,7 +198,8 @@ impl Decoder<'_> {
             (name, Err(Error::Unsupported(reason))) => Ok((name, Setting::Unsupported(reason))),
             (name, setting) => Ok((name, setting?)),
         };
-        protos.into_iter().map(attribute).collect()
+        // Names that start so are private to the tool that wrote them.
+        protos.into_iter().filter(|proto| !proto.name.starts_with("__")).map(attribute).collect()
     }
 
     fn setting(&mut self, proto: proto::Attribute) -> Result<Setting, Error> {
@@ -232,6 +239,12 @@ fn modules(metadata: &[proto::Metadata]) -> Vec<String> {
         .filter(|it| !it.is_empty())
         .map(String::from)
         .collect()
+}
+
+/// The version at which a domain is imported. If it is imported twice, the higher counts.
+pub fn version_of(sets: &[proto::OperatorSet], domain: &str) -> Option<u32> {
+    let versions = sets.iter().filter(|set| domain_name(&set.domain) == domain_name(domain));
+    versions.map(|set| u32::try_from(set.version).unwrap_or(0)).max()
 }
 
 pub fn domain_name(domain: &str) -> &str {

@@ -22,6 +22,9 @@ pub enum Error {
     /// The model cannot be typed until more is known about its inputs.
     #[error("{1}\nSuch a model is compiled only when it runs, for the inputs at hand.")]
     Needs(tenon_rules::Need, tenon_rules::Error),
+    /// The model cannot be typed until the rank of this input is known.
+    #[error("input `{0}` declares no rank.\nSuch a model is compiled only when it runs, for the inputs at hand.")]
+    NeedsRank(String),
     /// An operator's definition does not accept a node.
     #[error(transparent)]
     Operator(#[from] tenon_rules::Error),

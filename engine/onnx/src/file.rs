@@ -7,17 +7,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_ir::{Atom, Expr, MAX_EXTENT, Symbol, Tensor, Type, bail, ensure, suggestion};
+use tenon_ir::{Tensor, bail, ensure, suggestion};
 
 use crate::Error;
 use crate::body::{Body, Decoder, Function, Node};
+use crate::inputs::Inputs;
 use crate::proto;
-use crate::tensor::{ExternalData, dtype};
+use crate::tensor::ExternalData;
 
 /// An ONNX model, not yet tied to any definition of its operators.
 #[derive(Debug)]
 pub struct OnnxModel {
-    pub(crate) inputs: Vec<(String, Type)>,
+    inputs: Inputs,
     pub(crate) main: Body,
     /// The model's own functions, by the name of the operator that calls each.
     pub(crate) functions: Arc<FxHashMap<String, Function>>,
@@ -35,8 +36,8 @@ impl OnnxModel {
         OnnxModel::decode(bytes, ExternalData::default())
     }
 
-    /// The name and declared type of each input. An input that has an initialiser is a weight, and is not listed.
-    pub fn inputs(&self) -> &[(String, Type)] {
+    /// What it declares of its inputs.
+    pub fn inputs(&self) -> &Inputs {
         &self.inputs
     }
 
@@ -87,13 +88,9 @@ impl OnnxModel {
 
     fn decode(bytes: Bytes, mut external: ExternalData) -> Result<OnnxModel, Error> {
         let (model, mut graph) = decode_model(&bytes)?;
-        let mut given: FxHashSet<&str> = graph.initializer.iter().map(|weight| weight.name.as_str()).collect();
-        let (declared, mut symbols) = (std::mem::take(&mut graph.input), Symbols::default());
-        let inputs = declared.iter().filter(|input| given.insert(&input.name));
-        let inputs: Vec<_> =
-            inputs.map(|input| Ok((input.name.clone(), symbols.input_type(input)?))).collect::<Result<_, Error>>()?;
+        let inputs = Inputs::declared_by(&std::mem::take(&mut graph.input), &graph.initializer)?;
         let mut decoder = Decoder { sets: &model.opset_import, external: &mut external, is_lenient: false };
-        let main = decoder.graph(graph, inputs.iter().map(|(name, _)| name.clone()).collect())?;
+        let main = decoder.graph(graph, inputs.required.iter().map(|(name, _)| name.clone()).collect())?;
         main.check_closed()?;
         let functions =
             model.functions.into_iter().map(|function| decoder.function(function)).collect::<Result<_, _>>()?;
@@ -137,43 +134,4 @@ fn not_a_model(bytes: &[u8], reason: &str) -> Error {
         }
         _ => format!("this is truncated, or not an ONNX model: {reason}"),
     })
-}
-
-/// The symbols of a model's inputs.
-#[derive(Default, Clone)]
-pub(crate) struct Symbols {
-    by_param: FxHashMap<String, Expr>,
-    names: FxHashSet<String>,
-}
-
-impl Symbols {
-    pub fn input_type(&mut self, input: &proto::ValueInfo) -> Result<Type, Error> {
-        let ty = proto::Type::decode(input.ty.clone()).unwrap_or_default();
-        let tensor = ty.tensor_type.as_ref();
-        let Some((tensor, shape)) = tensor.and_then(|tensor| Some((tensor, tensor.shape.as_ref()?))) else {
-            return Err(Error::Unsupported(format!(
-                "input `{}` must be a tensor of known rank: sequences, maps and optionals are not supported as inputs",
-                input.name
-            )));
-        };
-        let extent =
-            |(axis, dimension): (usize, &proto::Dimension)| match (dimension.dim_value, dimension.dim_param.as_str()) {
-                (Some(extent @ 0..), _) => extent.into(),
-                (_, "" | "?") => self.fresh(&format!("{}_{axis}", input.name)),
-                (_, param) => {
-                    let symbol = self.by_param.get(param).cloned().unwrap_or_else(|| self.fresh(param));
-                    self.by_param.entry(param.into()).or_insert(symbol).clone()
-                }
-            };
-        Ok(Type::new(dtype(tensor.elem_type, &input.name)?, shape.dim.iter().enumerate().map(extent)))
-    }
-
-    /// A new symbol whose name is an identifier close to the wanted one.
-    pub fn fresh(&mut self, wanted: &str) -> Expr {
-        let mut name = wanted.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        while !self.names.insert(name.clone()) {
-            name = format!("{name}_{}", self.names.len());
-        }
-        Atom::Symbol(Symbol { name: name.into(), max: MAX_EXTENT }).into()
-    }
 }

@@ -33,12 +33,15 @@ pub struct Context {
 }
 
 impl OnnxModel {
-    /// Builds the program for inputs of these types, which may be more specific than the declared ones.
-    pub fn import(&self, session: &mut Session, input_types: &[Type]) -> Result<Program, Error> {
+    /// Builds the program for these inputs: the required ones, and then any that are fed in place of their defaults.
+    /// Their types may be more specific than the declared ones.
+    pub fn import(&self, session: &mut Session, inputs: &[(String, Type)]) -> Result<Program, Error> {
         self.check_operators(session.library())?;
-        let inputs: Vec<Datum> = input_types.iter().map(|ty| session.graph.add_input(ty.clone()).into()).collect();
-        let outputs = Context::new(self.functions.clone()).body(session, &self.main, &[], &inputs);
-        let outputs = outputs.map_err(|cause| match session.need(self.main.inputs.clone()) {
+        let given =
+            inputs.iter().map(|(name, ty)| (name.as_str(), session.graph.add_input(ty.clone()).into())).collect();
+        let names = Vec::from_iter(inputs.iter().map(|(name, _)| name.clone()));
+        let outputs = Context::new(self.functions.clone()).body(session, &self.main, given);
+        let outputs = outputs.map_err(|cause| match session.need(names.clone()) {
             Some(need) => Error::Needs(need, cause),
             None => Error::Operator(cause),
         })?;
@@ -48,13 +51,11 @@ impl OnnxModel {
             };
             session.graph.add_output(output);
         }
-        Ok(Program {
-            modules: self.main.modules(),
-            ..session.finish(self.main.inputs.clone(), self.main.outputs.clone())
-        })
+        Ok(Program { modules: self.main.modules(), ..session.finish(names, self.main.outputs.clone()) })
     }
 
-    fn check_operators(&self, library: &Library) -> Result<(), Error> {
+    /// Checks that the library defines every operator that the model needs.
+    pub fn check_operators(&self, library: &Library) -> Result<(), Error> {
         let missing =
             self.operator_counts().into_keys().filter(|(name, version)| library.operator_at(name, *version).is_none());
         let missing: Vec<String> = missing.map(|(name, version)| format!("{name} (opset {version})")).collect();
@@ -71,12 +72,11 @@ impl Context {
         Context { functions, settings: Arc::default(), depth: 0, inlined: Arc::default() }
     }
 
-    fn body(&self, session: &mut Session, body: &Body, captures: &[Datum], inputs: &[Datum]) -> Outcome<Vec<Datum>> {
+    /// A value that is given takes the place of a weight of its name.
+    fn body<'a>(&self, session: &mut Session, body: &'a Body, mut values: Values<'a>) -> Outcome<Vec<Datum>> {
         ensure!(self.depth <= MAX_DEPTH, "functions and subgraphs are nested more than {MAX_DEPTH} deep");
-        let given = body.captures.iter().zip(captures).chain(body.inputs.iter().zip(inputs));
-        let mut values: Values = given.map(|(name, value)| (name.as_str(), value.clone())).collect();
         for (name, tensor) in &body.weights {
-            values.insert(name, session.graph.constant(Some(name.clone()), tensor.clone()).into());
+            values.entry(name).or_insert_with(|| session.graph.constant(Some(name.clone()), tensor.clone()).into());
         }
         for node in body.nodes() {
             let inlined = if self.depth == 0 { 0 } else { self.inlined.fetch_add(1, Ordering::Relaxed) };
@@ -98,7 +98,11 @@ impl Context {
             ensure!(count <= most, "node `{}` has {count} inputs, but its function takes {most}", node.name);
             attributes.extend(self.attributes(session, node, &function.defaults, &Values::default())?);
             let settings = attributes.into_iter().map(|(name, value)| (name.into(), value)).collect();
-            return Context { settings, ..self.deeper() }.body(session, &function.body, &[], &operands);
+            return Context { settings, ..self.deeper() }.body(
+                session,
+                &function.body,
+                bind(&function.body, &[], &operands),
+            );
         }
         let library = session.library();
         let Some(operator) = library.operator_at(&node.operator, node.version) else {
@@ -139,13 +143,18 @@ impl Context {
         Datum::Foreign(Foreign(Arc::new(move |session, inputs| {
             let (wanted, given) = (body.inputs.len(), inputs.len());
             ensure!(wanted == given, "its subgraph takes {wanted} inputs, but must take {given}");
-            context.body(session, &body, &captures, inputs)
+            context.body(session, &body, bind(&body, &captures, inputs))
         })))
     }
 
     fn deeper(&self) -> Context {
         Context { depth: self.depth + 1, ..self.clone() }
     }
+}
+
+fn bind<'a>(body: &'a Body, captures: &[Datum], inputs: &[Datum]) -> Values<'a> {
+    let given = body.captures.iter().zip(captures).chain(body.inputs.iter().zip(inputs));
+    given.map(|(name, value)| (name.as_str(), value.clone())).collect()
 }
 
 /// An empty name, or an input that the call of a function leaves out, is `none`.

@@ -158,9 +158,14 @@ impl Datum {
         self.list().unwrap_or(std::slice::from_ref(self)).iter().map(Datum::tensor).collect()
     }
 
-    /// Whether it is a list that holds only tensors and such lists.
+    /// Whether it is a list that holds only tensors, and lists of tensors and integers.
     pub(crate) fn is_sequence(&self) -> bool {
-        matches!(self, Datum::List(items) if items.iter().all(|item| matches!(item, Datum::Tensor(_)) || item.is_sequence()))
+        let is_part = |part: &Datum| matches!(part, Datum::Tensor(_) | Datum::Index(_)) || part.is_sequence();
+        let is_item = |item: &Datum| match item {
+            Datum::List(parts) => parts.iter().all(is_part),
+            other => matches!(other, Datum::Tensor(_)),
+        };
+        matches!(self, Datum::List(items) if items.iter().all(is_item))
     }
 
     /// What sort of value this is, as the builtin `sort_of` says it.

@@ -46,7 +46,7 @@ impl Session<'_> {
             false => self.call_named("sample_program", &[]).and_then(|outputs| Ok(outputs.tensors()?)),
         };
         let outputs = outputs.map_err(|stop| self.report(stop))?;
-        let program = Program { guards: self.guards.clone(), ..self.graph.excerpt(&outputs) };
+        let program = Program { guards: self.guards.list.clone(), ..self.graph.excerpt(&outputs) };
         Ok(tenon_ir::verify(&program).map(|()| program)?)
     }
 

@@ -7,6 +7,7 @@ use tenon_ir::{Contents, Expr, Graph, Guard, Loop, Named, Program, Structured, T
 
 use crate::code::{Body, Place, with_stack};
 use crate::eval::Trace;
+use crate::guards::Guards;
 use crate::library::{OperatorId, ParameterId};
 use crate::memory::Memory;
 use crate::staging::Staging;
@@ -38,7 +39,7 @@ pub struct Session<'l> {
     /// The guards that come from `assume`. A model that fails any other is wrong; one that fails these is not.
     pub guesses: Vec<Guard>,
     /// What definitions have assumed so far.
-    pub(crate) guards: Vec<Guard>,
+    pub(crate) guards: Guards,
     pub(crate) trace: Option<Trace>,
     pub(crate) staging: Staging,
     pub(crate) library: &'l Library,
@@ -76,7 +77,7 @@ impl<'l> Session<'l> {
             graph: Graph::default(),
             chance: None,
             guesses: Vec::new(),
-            guards: Vec::new(),
+            guards: Guards::default(),
             trace: None,
             staging: Staging::default(),
             library,
@@ -142,12 +143,14 @@ impl<'l> Session<'l> {
     pub fn finish(&mut self, input_names: Vec<String>, output_names: Vec<String>) -> Program {
         // A remembered typing would not assume its guards again.
         self.typings.clear();
-        std::mem::take(&mut self.staging).anchors.into_iter().for_each(|anchor| self.graph.add_output(anchor));
+        let Staging { anchors, hopes, .. } = std::mem::take(&mut self.staging);
+        anchors.into_iter().for_each(|anchor| self.graph.add_output(anchor));
         Program {
             graph: std::mem::take(&mut self.graph),
             input_names,
             output_names,
-            guards: std::mem::take(&mut self.guards),
+            guards: std::mem::take(&mut self.guards).list,
+            hopes,
             ..Program::default()
         }
     }
@@ -160,7 +163,7 @@ impl<'l> Session<'l> {
     ) -> Result<T, Error> {
         let mut exchange = |session: &mut Self| {
             std::mem::swap(&mut session.graph, &mut program.graph);
-            std::mem::swap(&mut session.guards, &mut program.guards);
+            program.guards = std::mem::replace(&mut session.guards, std::mem::take(&mut program.guards).into()).list;
         };
         exchange(self);
         let outcome = work(self);

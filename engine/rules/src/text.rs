@@ -22,7 +22,10 @@ impl<'l> Session<'l> {
         let tree = tenon_syntax::parse_program(source)?;
         self.weights = Some(weights);
         let file = self.library.sources.len();
-        let read = Reader { session: self, file, bounds: &tree.bounds, names: FxHashMap::default() }.program(&tree);
+        let bounded = |(name, max): &(Name, u32)| Symbol { max: MAX_EXTENT.min((*max).into()), ..extent(name.text) };
+        let signed = tree.signed.iter().map(|name| Symbol::signed(extent(name.text).name));
+        let declared = tree.bounds.iter().rev().map(bounded).chain(signed).map(|it| (it.name.clone(), it)).collect();
+        let read = Reader { session: self, file, declared, names: FxHashMap::default() }.program(&tree);
         self.weights = None;
         read.map_err(|stop| match stop {
             Stop::Failed(fault) | Stop::Refused(fault)
@@ -39,7 +42,8 @@ struct Reader<'a, 'l, 's> {
     session: &'a mut Session<'l>,
     /// The position that stands for this text among the library's files.
     file: usize,
-    bounds: &'a [(Name<'s>, u32)],
+    /// The symbols that are bounded or signed.
+    declared: FxHashMap<Arc<str>, Symbol>,
     /// The values and tile loops in scope.
     names: FxHashMap<&'s str, Datum>,
 }
@@ -161,8 +165,7 @@ impl<'s> Reader<'_, '_, 's> {
 
     /// The symbol whose name follows a `$`.
     fn symbol(&self, written: &str) -> Symbol {
-        let bound = self.bounds.iter().find(|(known, _)| known.text == written);
-        Symbol { name: written[1..].into(), max: bound.map_or(MAX_EXTENT, |(_, max)| MAX_EXTENT.min((*max).into())) }
+        self.declared.get(&written[1..]).cloned().unwrap_or_else(|| extent(written))
     }
 
     fn tile_loop(&mut self, ty: &Type, written: &ast::TileLoop<'s>) -> Outcome<TileLoop> {
@@ -236,4 +239,9 @@ impl<'s> Reader<'_, '_, 's> {
     fn at<T>(&mut self, span: Span, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
         work(self).map_err(|stop| self.session.locate(stop, Place { file: self.file, span }))
     }
+}
+
+/// The symbol whose name follows a `$`, if nothing more is declared about it.
+fn extent(written: &str) -> Symbol {
+    Symbol::extent(written[1..].into())
 }

@@ -175,6 +175,7 @@ pub const SCHEDULED: &str = "%";
 pub struct Program<'s> {
     pub version: (u32, Span),
     pub bounds: Vec<(Name<'s>, u32)>,
+    pub signed: Vec<Name<'s>>,
     pub inputs: Vec<(String, Name<'s>, TensorType<'s>)>,
     pub guards: Vec<Expression<'s>>,
     pub statements: Vec<Statement<'s>>,

@@ -75,6 +75,7 @@ fn program(mut top: Children<'_>) -> Parsed<Program<'_>> {
             let mut parts = Children::of(pair);
             Ok((name(parts.one()), number(parts.one())?))
         })?,
+        signed: top.many(&[Rule::signed], |pair| Ok(name(Children::of(pair).one())))?,
         inputs: top.many(&[Rule::input], |pair| {
             let mut parts = Children::of(pair);
             Ok((text(parts.one()), name(parts.one()), tensor_type(parts.one())?))

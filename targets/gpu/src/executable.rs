@@ -234,7 +234,11 @@ impl Device for Run<'_> {
             return Tensor::joined(dtype, shape, &self.finish(&values.iter().collect::<Vec<_>>())?).map(Into::into);
         }
         let data = self.executable.gpu.allocate(Purpose::Work, dtype, Tensor::byte_size(dtype, &shape)?)?;
-        parts.iter().enumerate().for_each(|(position, part)| self.recording.copy(part, &data, position * part.bytes));
+        let mut offset = 0;
+        for part in &parts {
+            self.recording.copy(part, &data, offset);
+            offset += part.bytes;
+        }
         Ok(DeviceTensor { dtype, shape, host: None, data: Some(Arc::new(data)) })
     }
 }

@@ -3,13 +3,14 @@
 mod place;
 mod run;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use run::{Context, Device, Halt};
+pub use run::{Context, Device, Halt, Surprise};
 
-use crate::{Action, Control, Graph, Guard, Op, Program, Result, Value};
+use crate::{Action, Control, Expr, Graph, Guard, Op, Program, Result, Type, Value};
 use place::{Placement, enter_of};
 
 /// Ops with no control among them. All their extents are known before the first runs.
@@ -54,16 +55,33 @@ pub struct Flow {
     steps: Vec<Step>,
     slots: usize,
     outputs: Vec<usize>,
+    /// For each step, the slots that no later one needs.
+    spent: Vec<Vec<usize>>,
     /// The symbols that data decides once in a run.
     settled: FxHashSet<Arc<str>>,
 }
 
 #[derive(Debug)]
 enum Step {
-    Segment { number: usize, inputs: Vec<usize>, outputs: Vec<usize> },
+    /// It is told only of the symbols that it mentions, so that its plan outlasts changes to the others.
+    Segment {
+        number: usize,
+        inputs: Vec<usize>,
+        outputs: Vec<usize>,
+        symbols: Vec<Arc<str>>,
+    },
     Simple(Site),
-    Choice { site: Site, branches: [Vec<Step>; 2] },
-    Loop { enter: Box<Site>, prologue: Vec<Step>, body: Vec<Step>, leave: Site, recurrence: Option<Box<Recurrence>> },
+    Choice {
+        site: Site,
+        branches: [Vec<Step>; 2],
+    },
+    Loop {
+        enter: Box<Site>,
+        prologue: Vec<Step>,
+        body: Vec<Step>,
+        leave: Site,
+        recurrence: Option<Box<Recurrence>>,
+    },
 }
 
 /// A control op.
@@ -86,10 +104,17 @@ impl Flow {
         }
         let placement = Placement::new(graph, &[anchors, outputs].concat())?;
         let (slots, segments, flow) = Default::default();
-        let mut builder = Builder { program, placement: &placement, slots, segments, flow };
+        let mut guards = FxHashMap::<_, Vec<_>>::default();
+        for guard in &program.guards {
+            guard.symbols().into_iter().for_each(|symbol| guards.entry(symbol.name).or_default().push(guard));
+        }
+        let mut builder =
+            Builder { program, placement: &placement, guards, slots, segments, flow, last_uses: Vec::new(), now: 0 };
         builder.slots(graph.inputs());
         let (steps, outputs) = (builder.steps(0)?, builder.slots(outputs));
-        Ok((Flow { steps, outputs, slots: builder.slots.len(), ..builder.flow }, builder.segments))
+        let mut spent = vec![Vec::new(); steps.len() + 1];
+        builder.last_uses.iter().enumerate().for_each(|(slot, &step)| spent[step].push(slot));
+        Ok((Flow { steps, outputs, spent, slots: builder.slots.len(), ..builder.flow }, builder.segments))
     }
 }
 
@@ -116,41 +141,54 @@ impl Segment {
 struct Builder<'a> {
     program: &'a Program,
     placement: &'a Placement,
+    /// Those that mention each symbol.
+    guards: FxHashMap<Arc<str>, Vec<&'a Guard>>,
     slots: FxHashMap<Value, usize>,
     segments: Vec<Segment>,
     flow: Flow,
+    /// For each slot, the last of the program's own steps that uses it, however deep inside.
+    last_uses: Vec<usize>,
+    /// The number of the one being built.
+    now: usize,
 }
 
 impl Builder<'_> {
-    fn steps(&mut self, scope: usize) -> Result<Vec<Step>> {
-        let (graph, scope) = (&self.program.graph, &self.placement.scopes[scope]);
-        let control = |op: &Op| graph.op(*op).kind.control();
-        let step = |ops: &[Op]| {
-            let Some(control) = control(&ops[0]) else { return Ok(self.segment(Segment::of(graph, ops))) };
-            if !scope.repeats {
-                self.flow.settled.extend(control.defines.iter().map(|symbol| symbol.name.clone()));
-            }
-            let site = self.site(ops[0]);
-            let Some(&[first, second]) = self.placement.inner.get(&ops[0]) else { return Ok(Step::Simple(site)) };
-            let (first, second) = (self.steps(first)?, self.steps(second)?);
-            if control.action != Action::Leave {
-                return Ok(Step::Choice { site, branches: [first, second] });
-            }
-            let enter = Box::new(self.site(enter_of(graph, ops[0])?));
-            let recurrence = self.recurrence(&enter, &second, &site).map(Box::new);
-            Ok(Step::Loop { enter, prologue: first, body: second, leave: site, recurrence })
-        };
-        scope.ops.chunk_by(|a, b| control(a).is_none() && control(b).is_none()).map(step).collect()
+    fn steps(&mut self, number: usize) -> Result<Vec<Step>> {
+        let (graph, scope) = (&self.program.graph, &self.placement.scopes[number]);
+        let is_plain = |op: &Op| graph.op(*op).kind.control().is_none();
+        let step = |ops| self.step(ops, scope.repeats).inspect(|_| self.now += usize::from(number == 0));
+        scope.ops.chunk_by(|a, b| is_plain(a) && is_plain(b)).map(step).collect()
+    }
+
+    /// A control op, or some ops that are not.
+    fn step(&mut self, ops: &[Op], repeats: bool) -> Result<Step> {
+        let graph = &self.program.graph;
+        let Some(control) = graph.op(ops[0]).kind.control() else { return Ok(self.segment(Segment::of(graph, ops))) };
+        if !repeats {
+            self.flow.settled.extend(control.defines.iter().map(|symbol| symbol.name.clone()));
+        }
+        let site = self.site(ops[0]);
+        let Some(&[first, second]) = self.placement.inner.get(&ops[0]) else { return Ok(Step::Simple(site)) };
+        let (first, second) = (self.steps(first)?, self.steps(second)?);
+        if control.action != Action::Leave {
+            return Ok(Step::Choice { site, branches: [first, second] });
+        }
+        let enter = Box::new(self.site(enter_of(graph, ops[0])?));
+        let recurrence = self.recurrence(&enter, &second, &site).map(Box::new);
+        Ok(Step::Loop { enter, prologue: first, body: second, leave: site, recurrence })
     }
 
     fn recurrence(&self, enter: &Site, body: &[Step], leave: &Site) -> Option<Recurrence> {
-        let [Step::Segment { number, inputs, outputs }] = body else { return None };
+        let [Step::Segment { number, inputs, outputs, .. }] = body else { return None };
         let place = |slot: &usize| outputs.iter().position(|it| it == slot);
         let mut states: Vec<usize> =
             leave.operands[2..][..leave.results.len()].iter().map(place).collect::<Option<_>>()?;
         let (stacked, go_on) = (states.split_off(enter.results.len() - 1), &leave.operands[1]);
         let types = states.iter().map(|&output| self.program.graph.ty(self.segments[*number].outputs[output]));
         let is_steady = enter.control.defines.is_empty() && types.eq(&enter.control.types[1..]);
+        let rank = |&output: &usize| self.program.graph.ty(self.segments[*number].outputs[output]).rank() + 1;
+        let is_steady =
+            is_steady && stacked.iter().map(rank).eq(leave.control.types[states.len()..].iter().map(Type::rank));
         let feed = |slot: &usize| match enter.results.iter().position(|it| it == slot) {
             None => Feed::Invariant,
             Some(0) => Feed::Trip,
@@ -167,16 +205,20 @@ impl Builder<'_> {
 
     fn segment(&mut self, segment: Segment) -> Step {
         let (inputs, outputs) = (self.slots(&segment.inputs), self.slots(&segment.outputs));
+        let graph = &self.program.graph;
+        let given = segment.inputs.iter().flat_map(|&input| graph.ty(input).shape.iter()).flat_map(Expr::symbols);
+        let mentioned = segment.ops.iter().flat_map(|&op| graph.symbols_of(op)).chain(given);
+        let symbols = Vec::from_iter(BTreeSet::from_iter(mentioned.map(|symbol| symbol.name)));
         self.segments.push(segment);
-        Step::Segment { number: self.segments.len() - 1, inputs, outputs }
+        Step::Segment { number: self.segments.len() - 1, inputs, outputs, symbols }
     }
 
     fn site(&mut self, op: Op) -> Site {
         let data = self.program.graph.op(op);
         let control = data.kind.control().expect("it is a control op").clone();
-        let concerns = |guard: &&Guard| guard.symbols().iter().any(|symbol| control.defines.contains(symbol));
+        let guards = control.defines.iter().filter_map(|symbol| self.guards.get(&symbol.name)).flatten();
         Site {
-            guards: self.program.guards.iter().filter(concerns).cloned().collect(),
+            guards: guards.map(|&guard| guard.clone()).collect(),
             operands: self.slots(&data.operands),
             results: self.slots(&data.results),
             origin: data.origin.clone(),
@@ -186,8 +228,10 @@ impl Builder<'_> {
 
     fn slots(&mut self, values: &[Value]) -> Vec<usize> {
         let slot = |&value: &Value| {
-            let next = self.slots.len();
-            *self.slots.entry(value).or_insert(next)
+            let slot = *self.slots.entry(value).or_insert(self.last_uses.len());
+            self.last_uses.resize(self.slots.len(), 0);
+            self.last_uses[slot] = self.now;
+            slot
         };
         values.iter().map(slot).collect()
     }

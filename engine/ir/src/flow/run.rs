@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Flow, Recurrence, Site, Step};
 use crate::memory::{Growth, out_of_memory};
-use crate::{Action, Bindings, DType, Error, Result, Shaped, Symbol, Tensor, Type, ensure};
+use crate::{Action, Bindings, DType, Error, Guard, Result, Shaped, Symbol, Tensor, Type, ensure};
 
 /// How many trips all the loops of one run may make, so that an endless one ends.
 const MAX_TRIPS: u64 = 1 << 24;
@@ -19,10 +19,21 @@ const BOOKKEEPING: usize = 256;
 pub enum Halt {
     /// The program cannot run on these inputs.
     Failed(Error),
-    /// The data is not as the program assumed. One that was compiled for these values of some symbols may do.
-    Surprised(Error, Vec<(Arc<str>, i64)>),
+    /// The data is not as the program assumed. One that assumes something else may do.
+    Surprised(Box<Surprise>),
     /// The caller asked for that.
     Interrupted,
+}
+
+/// How the data of a run differs from what its program assumed.
+#[derive(Debug)]
+pub struct Surprise {
+    /// In words.
+    pub error: Error,
+    /// The guard that failed, if it was one.
+    pub guard: Option<Guard>,
+    /// The symbols from data that are to blame, with their values. Those that vary within the run are left out.
+    pub values: Vec<(Arc<str>, i64)>,
 }
 
 /// What a run depends on beside its inputs.
@@ -68,7 +79,7 @@ pub trait Device {
     /// Brings a value to the host.
     fn read(&mut self, value: &Self::Value) -> Result<Tensor>;
 
-    /// Joins values of one type into a tensor of this shape.
+    /// Makes a tensor of this shape from the elements of some values, one after another.
     fn stack(&mut self, dtype: DType, shape: Vec<usize>, values: &[Self::Value]) -> Result<Self::Value>;
 }
 
@@ -88,7 +99,10 @@ impl Flow {
         slots.resize(self.slots, None);
         let mut machine =
             Machine { flow: self, slots, bindings, context, trips: 0, stacked: Growth::default(), device };
-        machine.steps(&self.steps)?;
+        for (step, spent) in self.steps.iter().zip(&self.spent) {
+            machine.steps(std::slice::from_ref(step))?;
+            spent.iter().for_each(|&slot| machine.slots[slot] = None);
+        }
         Ok(machine.copies(&self.outputs))
     }
 }
@@ -106,9 +120,9 @@ struct Machine<'a, D: Device> {
 impl<D: Device> Machine<'_, D> {
     fn steps(&mut self, steps: &[Step]) -> Outcome<()> {
         steps.iter().try_for_each(|step| match step {
-            Step::Segment { number, inputs, outputs } => {
+            Step::Segment { number, inputs, outputs, symbols } => {
                 let inputs: SmallVec<[_; 8]> = inputs.iter().map(|&slot| filled(&self.slots, slot)).collect();
-                let results = self.device.run(*number, &inputs, &self.bindings)?;
+                let results = self.device.run(*number, &inputs, &self.bindings.only(symbols))?;
                 drop(inputs);
                 outputs.iter().zip(results).for_each(|(&slot, result)| self.slots[slot] = Some(result));
                 Ok(())
@@ -128,7 +142,7 @@ impl<D: Device> Machine<'_, D> {
                 self.bind(site, &site.control.defines[0], value)?;
             }
             Action::Expect if self.read(site.operands[0])? == self.read(site.operands[1])? => {}
-            Action::Expect => return Err(self.surprise(site, "a value is not the one expected".into(), &[])),
+            Action::Expect => return Err(self.surprise(site, "a value is not the one expected".into(), None, &[])),
             _ => {
                 return self.give(
                     site,
@@ -161,7 +175,7 @@ impl<D: Device> Machine<'_, D> {
         let (mut stacks, mut trip, outside) = (vec![Vec::new(); emitted.len()], 0, self.bindings.count());
         if goes_on && limit > 0 {
             self.steps(prologue)?;
-            if let (Some(recurrence), [Step::Segment { inputs, .. }]) = (recurrence, body)
+            if let (Some(recurrence), [Step::Segment { inputs, symbols, .. }]) = (recurrence, body)
                 && limit as u64 <= MAX_TRIPS - self.trips
                 && self.integer(leave.operands[1])? != 0
             {
@@ -170,7 +184,8 @@ impl<D: Device> Machine<'_, D> {
                     [Tensor::from_slice(&[], &[trip])?.into()].into_iter().chain(states.clone()).collect(),
                 )?;
                 let inputs = Vec::from_iter(inputs.iter().map(|&slot| filled(&self.slots, slot)));
-                if let Some(results) = self.device.recur(recurrence, limit as usize, &inputs, &self.bindings)? {
+                let bindings = self.bindings.only(symbols);
+                if let Some(results) = self.device.recur(recurrence, limit as usize, &inputs, &bindings)? {
                     self.trips += limit as u64;
                     self.bindings.truncate(outside);
                     return self.give(leave, results);
@@ -216,38 +231,45 @@ impl<D: Device> Machine<'_, D> {
             ensure!(fits, "{}", site.says(format!("a result must be {ty}, but it is {}", tensor.ty())));
             self.slots[slot] = Some(tensor);
         }
-        match site.guards.iter().find(|guard| guard.fails(&self.bindings)) {
-            Some(guard) => Err(self.surprise(site, format!("the shapes must satisfy `{guard}`"), &guard.symbols())),
-            None => Ok(()),
-        }
+        let Some(guard) = site.guards.iter().find(|guard| guard.fails(&self.bindings)) else { return Ok(()) };
+        let message = format!("the shapes must satisfy `{guard}`, but {}", self.bindings.describe(&guard.symbols()));
+        Err(self.surprise(site, message, Some(guard), &guard.suspects(&self.bindings)))
     }
 
     fn bind(&mut self, site: &Site, symbol: &Symbol, value: i64) -> Outcome<()> {
         self.bindings.set(symbol.name.clone(), value);
-        if (0..=symbol.max).contains(&value) {
+        if (symbol.min..=symbol.max).contains(&value) {
             return Ok(());
         }
         let message = format!("${} is {value}, but must be from 0 to {}", symbol.name, symbol.max);
-        Err(self.surprise(site, message, std::slice::from_ref(symbol)))
+        Err(self.surprise(site, message, None, std::slice::from_ref(symbol)))
     }
 
-    fn surprise(&self, site: &Site, message: String, symbols: &[Symbol]) -> Halt {
-        let settled = symbols.iter().filter(|symbol| self.flow.settled.contains(&symbol.name));
+    fn surprise(&self, site: &Site, message: String, guard: Option<&Guard>, suspects: &[Symbol]) -> Halt {
+        let settled = suspects.iter().filter(|symbol| self.flow.settled.contains(&symbol.name));
         let values = settled.filter_map(|symbol| Some((symbol.name.clone(), self.bindings.get(&symbol.name)?)));
-        Halt::Surprised(site.says(message), values.collect())
+        Halt::Surprised(Box::new(Surprise {
+            error: site.says(message),
+            guard: guard.cloned(),
+            values: values.collect(),
+        }))
     }
 
-    /// With no trips, an extent that only a trip could have decided is zero.
+    /// Stacks what the trips gave, or joins it along its first axis if the result has no more axes than that has. With
+    /// no trips, an extent that only a trip could have decided is zero.
     fn stack(&mut self, site: &Site, ty: &Type, values: &[D::Value]) -> Outcome<D::Value> {
-        let Some((dtype, each)) = values.first().map(Shaped::form) else {
+        let Some((dtype, first)) = values.first().map(Shaped::form) else {
             let shape = ty.shape.iter().map(|extent| self.bindings.evaluate(extent).unwrap_or(0) as usize).collect();
             return Ok(Tensor::from_numbers(ty.dtype, shape, [])?.into());
         };
-        if let Some((_, other)) = values.iter().map(Shaped::form).find(|(_, shape)| *shape != each) {
-            let message = format!("trips give the shapes {each:?} and {other:?}, which cannot be stacked");
-            return Err(self.surprise(site, message, &[]));
+        let (joined, shapes) =
+            (usize::from(ty.rank() > 0 && ty.rank() == first.len()), values.iter().map(|it| it.form().1));
+        if let Some(other) = shapes.clone().find(|shape| shape[joined..] != first[joined..]) {
+            let message = format!("trips give the shapes {first:?} and {other:?}, which cannot be stacked");
+            return Err(self.surprise(site, message, None, &[]));
         }
-        Ok(self.device.stack(dtype, [&[values.len()], each].concat(), values)?)
+        let rows = shapes.map(|shape| shape[..joined].iter().product::<usize>()).sum();
+        Ok(self.device.stack(dtype, [&[rows], &first[joined..]].concat(), values)?)
     }
 
     fn read(&mut self, slot: usize) -> Result<Tensor> {
@@ -283,7 +305,8 @@ impl From<Error> for Halt {
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Error {
         match halt {
-            Halt::Failed(error) | Halt::Surprised(error, _) => error,
+            Halt::Failed(error) => error,
+            Halt::Surprised(surprise) => surprise.error,
             Halt::Interrupted => Error("the run was interrupted".into()),
         }
     }

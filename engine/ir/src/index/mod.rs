@@ -21,7 +21,7 @@ use smallvec::{SmallVec, smallvec};
 
 pub use range::Range;
 
-/// The greatest value of a symbol, and so the longest symbolic axis of an input.
+/// The longest symbolic axis of an input.
 pub const MAX_EXTENT: i64 = i32::MAX as i64;
 
 /// The most atoms that one expression may hold, counting nested ones. It bounds the cost of every operation.
@@ -75,13 +75,32 @@ pub enum Atom {
     Overflow,
 }
 
-/// An extent that the inputs decide, by their shapes or through a control op, from zero to `max`.
+/// An integer that the inputs decide, by their shapes or through a control op.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Symbol {
     /// An identifier that is unique in its program.
     pub name: Arc<str>,
+    /// The least value that it may take, which is zero unless it is [signed](Symbol::signed).
+    pub min: i64,
     /// The greatest value that it may take.
     pub max: i64,
+}
+
+impl Symbol {
+    /// One that may be the extent of any axis.
+    pub fn extent(name: Arc<str>) -> Symbol {
+        Symbol { name, min: 0, max: MAX_EXTENT }
+    }
+
+    /// One that may be any i64, such as a position from data.
+    pub fn signed(name: Arc<str>) -> Symbol {
+        Symbol { name, min: i64::MIN, max: i64::MAX }
+    }
+
+    /// Whether it may be negative.
+    pub fn is_signed(&self) -> bool {
+        self.min < 0
+    }
 }
 
 /// A loop variable, which runs from zero to just below its extent.
@@ -144,6 +163,13 @@ impl Expr {
         if let Atom::Symbol(found) = self.as_atom()? { Some(found) } else { None }
     }
 
+    /// The symbols that it mentions, each once.
+    pub fn symbols(&self) -> Vec<Symbol> {
+        let mut symbols = Vec::new();
+        self.collect_symbols(&mut symbols);
+        symbols
+    }
+
     /// Adds the symbols that it mentions to a list, unless they are there.
     pub fn collect_symbols(&self, symbols: &mut Vec<Symbol>) {
         self.any_atom(&mut |atom| {
@@ -172,6 +198,11 @@ impl Expr {
     /// Numeric bounds that hold for all values of the variables.
     pub fn range(&self) -> Range {
         self.sum().map_or_else(|| Range::point(self.constant_part()), |sum| sum.range)
+    }
+
+    /// How many atoms it holds, counting nested ones.
+    pub fn size(&self) -> u32 {
+        self.sum().map_or(0, |sum| sum.size)
     }
 
     /// The id of the innermost loop that the value depends on.
@@ -270,10 +301,6 @@ impl Expr {
 
     fn sum(&self) -> Option<&Sum> {
         if let Repr::Sum(sum) = &self.0 { Some(sum) } else { None }
-    }
-
-    fn size(&self) -> u32 {
-        self.sum().map_or(0, |sum| sum.size)
     }
 }
 

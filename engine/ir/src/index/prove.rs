@@ -71,7 +71,7 @@ impl Prover {
         let at = |value: &Expr| &factor * value + &rest;
         match atom {
             Atom::Loop(it) => self.between(&factor, &rest, at(&(&it.extent - Expr::ONE))),
-            Atom::Symbol(symbol) => self.between(&factor, &rest, at(&symbol.max.into())),
+            Atom::Symbol(symbol) => self.between(&factor, &at(&symbol.min.into()), at(&symbol.max.into())),
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let slope = if matches!(atom, Atom::Max(..)) { factor.clone() } else { -&factor };
                 if self.nonnegative(&slope) {

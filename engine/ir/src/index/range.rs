@@ -84,7 +84,7 @@ impl Atom {
                 Range::INFINITY => Range { low: 0, high: Range::INFINITY },
                 trips => Range { low: 0, high: (trips - 1).max(0) },
             },
-            Atom::Symbol(symbol) => Range { low: 0, high: symbol.max.into() },
+            Atom::Symbol(symbol) => Range { low: symbol.min.into(), high: symbol.max.into() },
             Atom::Div(a, b) => a.range().divide(b.range()),
             Atom::Min(a, b) => each(a.range(), b.range(), i128::min),
             Atom::Max(a, b) => each(a.range(), b.range(), i128::max),

@@ -1,7 +1,7 @@
 use super::*;
 
 fn symbol(name: &str, max: i64) -> Expr {
-    Atom::Symbol(Symbol { name: name.into(), max }).into()
+    Atom::Symbol(Symbol { name: name.into(), min: 0, max }).into()
 }
 
 fn number(value: i64) -> Expr {

@@ -10,8 +10,9 @@ use tenon_rules::{Datum, Session, Trial};
 
 use super::schema::Schema;
 use crate::body::{Body, Decoder, Function, Node, domain_name};
-use crate::file::{Symbols, decode_model, with_file};
+use crate::file::{decode_model, with_file};
 use crate::import::{Context, Values};
+use crate::inputs::Symbols;
 use crate::tensor::ExternalData;
 use crate::{Error, proto};
 

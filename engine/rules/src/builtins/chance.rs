@@ -1,6 +1,6 @@
 //! Builtins for the functions that make instances for `tenon check`. Anywhere else they fail.
 
-use tenon_ir::{Expr, MAX_EXTENT, Symbol, Type};
+use tenon_ir::{Expr, Symbol, Type};
 
 use super::builtins;
 
@@ -12,6 +12,6 @@ builtins! {
     },
     new_symbol(session, name) => {
         session.draw(1)?;
-        Expr::from(Symbol { name: name.text()?.clone(), max: MAX_EXTENT })
+        Expr::from(Symbol::extent(name.text()?.clone()))
     },
 }

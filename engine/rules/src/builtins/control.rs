@@ -3,7 +3,9 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-use tenon_ir::{Action, Control, DType, Expr, Guard, MAX_CONTENTS, Symbol, Type, Value, bail, ensure};
+use tenon_ir::{
+    Action, Control, DType, Expr, Guard, Loop, MAX_CONTENTS, Scalar, Schedule, Symbol, Type, Value, bail, ensure,
+};
 
 use super::builtins;
 use crate::stop::{Outcome, Stop};
@@ -29,7 +31,7 @@ fn iterate(session: &mut Session, limit: &Datum, start: &Datum, first: &Datum, s
     let (limit, start, first) = (scalar(session, limit)?, scalar(session, start)?, first.tensors()?);
     let (mark, mut varying) = (session.mark(), Vec::new());
     // The body is typed again each time that an extent turns out to change from one trip to the next.
-    let (inside, body) = loop {
+    let (inside, mut body, others) = loop {
         let mut enter = Results::default();
         enter.types.push(Type::new(DType::I64, []));
         for (state, &value) in first.iter().enumerate() {
@@ -41,15 +43,17 @@ fn iterate(session: &mut Session, limit: &Datum, start: &Datum, first: &Datum, s
         session.staging.trips.push(inside[0]);
         let body = session.invoke(step, inside.iter().copied().collect())?;
         session.staging.trips.pop();
-        let body: Vec<Value> = body.list()?.iter().map(|item| scalar(session, item)).collect::<Outcome<_>>()?;
-        ensure!(body.len() > first.len(), "a trip must give a condition and {} states", first.len());
+        let Some((body, others)) = body.list()?.split_at_checked(inside.len()) else {
+            bail!("a trip must give a condition and {} states", first.len())
+        };
+        let body: Vec<Value> = body.iter().map(|item| scalar(session, item)).collect::<Outcome<_>>()?;
         let known = varying.len();
         for (state, (&old, &new)) in inside[1..].iter().zip(&body[1..]).enumerate() {
             let changed = differing_axes(session, old, new)?.into_iter().map(|axis| (state, axis));
             varying.extend(changed.filter(|it| !varying.contains(it)).collect::<Vec<_>>());
         }
         if varying.len() == known {
-            break (inside, body);
+            break (inside, body, others.to_vec());
         }
         session.retreat(mark);
     };
@@ -61,19 +65,72 @@ fn iterate(session: &mut Session, limit: &Datum, start: &Datum, first: &Datum, s
     for &state in &inside[1..] {
         leave.add_outside(session, &session.graph.ty(state).clone(), &local, |_| false);
     }
-    if body.len() > inside.len() {
+    let others: Vec<Emitted> =
+        others.iter().map(|other| Emitted::new(session, other, &local)).collect::<Outcome<_>>()?;
+    if !others.is_empty() {
         let holds =
             |value| session.graph.contents(value).and_then(|it| it[0].as_number()).is_some_and(|it| it.is_true());
         let planned = session.graph.contents(limit).filter(|_| holds(start) && holds(body[0]));
         let planned = planned.and_then(|it| Some(it[0].as_index()?.greater(&Expr::ZERO)));
         let trips = planned.unwrap_or_else(|| leave.symbol(session));
-        for &emitted in &body[inside.len()..] {
-            let each = session.graph.ty(emitted);
+        for other in &others {
+            if let Some((rows, _)) = other.ragged {
+                leave.add_outside(session, &session.graph.ty(rows).clone(), &local, |_| false);
+                body.push(rows);
+            }
+            let each = session.graph.ty(other.stacked);
             let stacked = Type::new(each.dtype, [trips.clone()].into_iter().chain(each.shape.iter().cloned()));
             leave.add_outside(session, &stacked, &local, |_| false);
+            body.push(other.stacked);
         }
     }
-    leave.draft(session, Action::Leave, &[&inside[..1], &body, &anchors].concat())
+    let results = leave.draft(session, Action::Leave, &[&inside[..1], &body, &anchors].concat())?;
+    let mut results = results.list()?.iter().cloned();
+    let mut given: Vec<Datum> = results.by_ref().take(first.len()).collect();
+    given.extend(others.iter().map(|other| other.result(&mut results)));
+    Ok(given.into_iter().collect())
+}
+
+/// What a trip gives beside its states.
+struct Emitted {
+    /// The value itself; or if it is ragged, its extent along the axis that varies.
+    stacked: Value,
+    /// Whether it is an item of a sequence.
+    is_item: bool,
+    /// If it is an item that varies along one axis: the item with that axis first, and the axis.
+    ragged: Option<(Value, usize)>,
+}
+
+impl Emitted {
+    fn new(session: &mut Session, given: &Datum, local: &[Symbol]) -> Outcome<Emitted> {
+        let Ok([item]) = given.list() else {
+            return Ok(Emitted { stacked: scalar(session, given)?, is_item: false, ragged: None });
+        };
+        let (item, graph) = (item.tensor()?, &mut session.graph);
+        let mut shape = graph.ty(item).shape.to_vec();
+        let [axis] = Vec::from_iter((0..shape.len()).filter(|&axis| mentions(&shape[axis], local)))[..] else {
+            return Ok(Emitted { stacked: item, is_item: true, ragged: None });
+        };
+        shape[..=axis].rotate_right(1);
+        let loops = Loop::over(&shape);
+        let mut indices = Vec::from_iter(loops.iter().map(|it| Scalar::from(it.position())));
+        indices[..=axis].rotate_left(1);
+        let rows = graph.structured(&loops, &graph.read(item, indices, None)?, Schedule::Plain)?;
+        Ok(Emitted {
+            stacked: session.scalar_literal(shape[0].clone().into())?,
+            is_item: true,
+            ragged: Some((rows, axis)),
+        })
+    }
+
+    /// Takes its share of the loop's results.
+    fn result(&self, results: &mut impl Iterator<Item = Datum>) -> Datum {
+        match self.ragged {
+            Some((_, axis)) => results.take(2).chain([axis.into()]).collect(),
+            None if self.is_item => results.take(1).collect(),
+            None => results.next().into(),
+        }
+    }
 }
 
 /// Only the branch that is taken is typed if the condition is known or is an option of the model, or if the two do
@@ -127,7 +184,7 @@ fn is_option(session: &Session, value: Value) -> bool {
 fn random_key(session: &mut Session) -> Outcome<Datum> {
     let types = vec![Type::new(DType::I64, [Expr::constant(2)])];
     let seed = session.control(Control { action: Action::Seed, types, defines: Vec::new() }, &[])?[0];
-    let own = FxBuildHasher.hash_one(session.fresh_name()) as i64;
+    let own = FxBuildHasher.hash_one(session.fresh_name("")) as i64;
     Ok([seed.into(), own.into()].into_iter().chain(session.staging.trips.iter().map(|&it| Datum::from(it))).collect())
 }
 
@@ -149,6 +206,10 @@ fn defined_by(session: &Session, anchors: &[Value]) -> Vec<Symbol> {
     controls.flat_map(|control| control.defines.iter().cloned()).collect()
 }
 
+fn mentions(extent: &Expr, symbols: &[Symbol]) -> bool {
+    extent.symbols().iter().any(|symbol| symbols.contains(symbol))
+}
+
 /// The types of a control op's results, and the symbols that it defines.
 #[derive(Default)]
 struct Results {
@@ -160,7 +221,8 @@ struct Results {
 
 impl Results {
     fn symbol(&mut self, session: &mut Session) -> Expr {
-        let (symbol, answer) = session.fresh_symbol();
+        let (name, answer) = session.fresh_symbol();
+        let symbol = Symbol::extent(name);
         self.fixed.extend(answer.map(|answer| (symbol.clone(), Expr::constant(answer.get(0).to_i128() as i64))));
         self.defines.push_mut(symbol).clone().into()
     }
@@ -174,12 +236,7 @@ impl Results {
 
     /// The same, and also where an extent mentions a symbol that is local to the loop or branch.
     fn add_outside(&mut self, session: &mut Session, ty: &Type, local: &[Symbol], is_new: impl Fn(usize) -> bool) {
-        let is_local = |axis: usize| {
-            let mut symbols = Vec::new();
-            ty.shape[axis].collect_symbols(&mut symbols);
-            symbols.iter().any(|symbol| local.contains(symbol))
-        };
-        self.add(session, ty, |axis| is_new(axis) || is_local(axis));
+        self.add(session, ty, |axis| is_new(axis) || mentions(&ty.shape[axis], local));
     }
 
     fn of(&self, action: Action) -> Control {
@@ -192,7 +249,7 @@ impl Results {
         if self.fixed.is_empty() {
             return Ok(results.into_iter().collect());
         }
-        session.guards.extend(self.fixed.iter().map(|(symbol, it)| Guard::Equal(symbol.clone().into(), it.clone())));
+        self.fixed.iter().for_each(|(symbol, it)| session.guards.add(Guard::Equal(symbol.clone().into(), it.clone())));
         let fixed = |extent: &Expr| {
             self.fixed.iter().find(|(symbol, _)| extent.as_symbol() == Some(symbol)).map_or(extent, |it| &it.1).clone()
         };

@@ -9,6 +9,8 @@ use crate::{Datum, Session};
 builtins! {
     known(_, condition) => condition.holds()?,
     assume(session, condition) => session.guess(condition)?,
+    hope(session, condition) => session.hope(condition)?,
+    abbreviated(session, index) => session.abbreviated(index.index()?)?,
     is_static(_, index) => index.index()?.as_constant().is_some(),
     operation(_, index) => {
         index.index()?.operation().map(|(name, a, b)| Datum::from_iter([Datum::from(name), a.into(), b.into()]))

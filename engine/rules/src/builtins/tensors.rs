@@ -3,6 +3,7 @@
 use tenon_ir::{DType, Function, Number, Primitive, Scalar, Tensor, Type, Value, bail, ensure};
 
 use super::builtins;
+use crate::measure::Sign;
 use crate::stop::Outcome;
 use crate::{Datum, Session};
 
@@ -10,9 +11,11 @@ builtins! {
     shape(session, tensor) => session.shape_of(tensor.tensor()?),
     rank(session, tensor) => session.graph.ty(tensor.tensor()?).rank(),
     dtype(session, value) => dtype(session, value)?,
-    contents(session, tensor) => contents(session, tensor.tensor()?),
-    required_contents(session, tensor) => session.required(tensor.tensor()?).map(|known| contents(session, known))?,
-    measure(session, tensor) => session.measured(tensor.tensor()?).map(|known| contents(session, known))?,
+    contents(session, tensor) => session.contents(tensor.tensor()?),
+    required_contents(session, tensor) => session.required(tensor.tensor()?).map(|known| session.contents(known))?,
+    measure(session, tensor) => session.measured(tensor.tensor()?, Sign::Unsigned)?,
+    measure_signed(session, tensor) => session.measured(tensor.tensor()?, Sign::Signed)?,
+    fill_value(session, tensor) => session.fill_value(tensor.tensor()?)?.as_ref().map(Datum::untyped),
     reshape(session, tensor, shape) => reshape(session, tensor.tensor()?, shape)?,
     scan(session, tensor, combiner) => session.graph.primitive(Primitive::Scan(function(combiner)?), &[tensor.tensor()?])?,
     scatter(session, target, rows, updates, combiner) => scatter(session, [target.tensor()?, rows.tensor()?, updates.tensor()?], combiner)?,
@@ -24,10 +27,6 @@ builtins! {
 
 fn dtype(session: &Session, value: &Datum) -> Outcome<DType> {
     Ok(if let Datum::Tensor(tensor) = value { session.graph.ty(*tensor).dtype } else { value.scalar(None)?.dtype() })
-}
-
-fn contents(session: &Session, tensor: Value) -> Option<Datum> {
-    Some(session.graph.contents(tensor)?.iter().map(Datum::untyped).collect())
 }
 
 pub(crate) fn reshape(session: &mut Session, tensor: Value, shape: &Datum) -> Outcome<Value> {

@@ -29,6 +29,16 @@ impl Session<'_> {
         items.iter().try_fold(start, |total, item| self.apply(function, &[total, item.clone()]))
     }
 
+    /// Combines truth values in halves, so that thousands nest only a little.
+    pub(crate) fn connect(&mut self, function: Function, items: &[Datum]) -> Outcome<Datum> {
+        if items.len() <= 32 {
+            return self.fold(function, (function == Function::And).into(), items);
+        }
+        let (early, late) = items.split_at(items.len() / 2);
+        let halves = [self.connect(function, early)?, self.connect(function, late)?];
+        self.apply(function, &halves)
+    }
+
     pub(crate) fn cast(&mut self, value: &Datum, dtype: DType) -> Outcome<Datum> {
         match value {
             Datum::Tensor(_) => {
@@ -52,7 +62,7 @@ impl Session<'_> {
             (Datum::List(left), Datum::List(right)) if left.len() == right.len() => {
                 let pairs =
                     left.iter().zip(right.iter()).map(|(a, b)| self.equal(a, b)).collect::<Outcome<Vec<_>>>()?;
-                self.fold(Function::And, true.into(), &pairs)
+                self.connect(Function::And, &pairs)
             }
             _ if is_number(left) && is_number(right) => self.apply(Function::Equal, &[left.clone(), right.clone()]),
             _ => Ok((left == right).into()),
@@ -69,9 +79,22 @@ impl Session<'_> {
 
     /// The same for a condition whose failure would be no error, but would give the model another meaning.
     pub(crate) fn guess(&mut self, condition: &Datum) -> Outcome<bool> {
-        let known = self.guards.len();
+        let known = self.guards.list.len();
         let holds = self.assume(condition)?;
-        self.guesses.extend_from_slice(&self.guards[known..]);
+        self.guesses.extend_from_slice(&self.guards.list[known..]);
+        Ok(holds)
+    }
+
+    /// The same for a condition that a definition can do without. If typing is cautious, it holds only if it is known.
+    pub(crate) fn hope(&mut self, condition: &Datum) -> Outcome<bool> {
+        if self.staging.assumptions.is_cautious {
+            // An op cannot stand for this definition, since a later expansion would hope again.
+            self.staging.reliances += usize::from(matches!(condition, Datum::Scalar(_)));
+            return Ok(condition.holds()?);
+        }
+        let known = self.guards.list.len();
+        let holds = self.guess(condition)?;
+        self.staging.hopes.extend_from_slice(&self.guards.list[known..]);
         Ok(holds)
     }
 
@@ -91,9 +114,7 @@ impl Session<'_> {
             _ => bail!("only `==`, `<` and `<=` between extents, joined by `and`, can be assumed"),
         };
         ensure!(self.region != "global", "a global cannot depend on symbols");
-        if !self.guards.contains(&guard) {
-            self.guards.push(guard);
-        }
+        self.guards.add(guard);
         Ok(())
     }
 }

@@ -196,8 +196,8 @@ impl Session<'_> {
             Gather::List => Ok(list(&mut found)),
             Gather::First => Ok(found.pop().unwrap_or_default()),
             _ if stopped => Ok((gather == Gather::Any).into()),
-            Gather::All => self.fold(Function::And, true.into(), &found),
-            Gather::Any => self.fold(Function::Or, false.into(), &found),
+            Gather::All => self.connect(Function::And, &found),
+            Gather::Any => self.connect(Function::Or, &found),
         }
     }
 
