@@ -40,7 +40,8 @@ op onnx.AveragePool(
   let counts = pool_counts(space, kernel_shape, strides, dilations, before, after, ceil_mode);
   # The standard counts what `ceil_mode` lets a window overhang as padding. PyTorch does not, yet exports its pools with
   # these attributes, so a pool that it could have made, one with no dilation, keeps its meaning.
-  let overhang = if all(d == 1 for d in dilations) then after else [n + strides[a] for [a, n] in enumerate(after)];
+  let overhang =
+    if ceil_mode == 0 or all(d == 1 for d in dilations) then after else [n + strides[a] for [a, n] in enumerate(after)];
   let [counted, start] =
     if count_include_pad == 0 then [space, before] else [padded_space(space, before, overhang), repeat(0, len(space))];
   at_least_f32([x], wide -> {
