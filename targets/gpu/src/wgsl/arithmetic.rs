@@ -88,7 +88,7 @@ impl Writer<'_> {
                 return Ok(if is_truth { result } else { self.cast(&result, DType::F32, dtype) });
             }
             Function::Erf if dtype == DType::F64 => bail!("the GPU target has no `erf` of f64"),
-            Function::Div if dtype == DType::F32 && !self.abilities.is_software => format!("div_f32({a}, {b})"),
+            Function::Div if dtype.is_float() && self.abilities.is_software => format!("plain_div_{dtype}({a}, {b})"),
             _ if dtype.is_float() => float_function(function, dtype, a, b),
             _ if dtype == DType::Bool => truth_function(function, a, b),
             _ => self.integer_function(function, dtype, a, b),
@@ -171,7 +171,6 @@ fn float_function(function: Function, dtype: DType, a: &str, b: &str) -> String 
         Function::Add => infix("+"),
         Function::Sub => infix("-"),
         Function::Mul => infix("*"),
-        Function::Div => infix("/"),
         Function::Abs | Function::Floor | Function::Ceil => format!("{name}({a})"),
         _ if function.arity() == 1 => format!("{name}_{dtype}({a})"),
         _ => format!("{name}_{dtype}({a}, {b})"),

@@ -14,6 +14,11 @@ fn quotient_INTEGER(a: INTEGER, b: INTEGER) -> INTEGER {
   return select(size, INTEGER(0) - size, (a < 0) != (b < 0));
 }
 
+// Mesa's software driver divides exactly, but leaves a quotient by a constant zero undefined.
+fn plain_div_FLOAT(a: FLOAT, b: FLOAT) -> FLOAT {
+  return select(a / select(b, 1, b == 0), a * with_sign_FLOAT(infinity_FLOAT(), b), b == 0);
+}
+
 // A GPU's quotient may be over two units off, which is enough to round a quantised value the wrong way.
 fn div_f32(a: f32, b: f32) -> f32 {
   let rough = a / b;
@@ -130,10 +135,47 @@ fn beyond_quarters_f64(x: f64, n: f64) -> f64 {
   return fma(n, -6.077100506506192e-11, fma(n, -1.5707963267341256, x));
 }
 
+// Digit n after the point of 2 / pi, in base 4096.
+fn quarters_digit(n: i32) -> i32 {
+  let pairs = array<i32, 46>(
+    0xa2f983, 0x6e4e44, 0x1529fc, 0x2757d1, 0xf534dd, 0xc0db62, 0x95993c, 0x439041, 0xfe5163, 0xabdebb, 0xc561b7,
+    0x246e3a, 0x424dd2, 0xe00649, 0x2eea09, 0xd1921c, 0xfe1deb, 0x1cb129, 0xa73ee8, 0x8235f5, 0x2ebb44, 0x84e99c,
+    0x7026b4, 0x5f7e41, 0x3991d6, 0x398353, 0x39f49c, 0x845f8b, 0xbdf928, 0x3b1ff8, 0x97ffde, 0x05980f, 0xef2f11,
+    0x8b5a0a, 0x6d1f6d, 0x367ecf, 0x27cb09, 0xb74f46, 0x3f669e, 0x5fea2d, 0x7527ba, 0xc7ebe5, 0xf17b3d, 0x0739f7,
+    0x8a5292, 0xea6bfb);
+  return select((pairs[max(n, 0) / 2] >> select(12u, 0u, (n & 1) == 1)) & 4095, 0, n < 0);
+}
+
+// The quarter turns in a large angle, by long multiplication from the last column up. Those beyond the units' are whole
+// turns, and are left out.
+fn far_quarters_FLOAT(x: FLOAT) -> FLOAT {
+  var rest = abs(x);
+  var place = 0;
+  for (; place < 85 && rest >= 4096; place++) { rest *= 0.000244140625; }
+  var digits: array<i32, 3 * WORDS>;
+  for (var n = 0; n < 3 * WORDS; n++) {
+    digits[n] = i32(rest);
+    rest = fract(rest) * 4096;
+  }
+  var column = 0;
+  var quarters = FLOAT(0);
+  for (var k = 2 + 2 * WORDS; k >= 0; k--) {
+    column >>= 12u;
+    for (var n = 0; n < 3 * WORDS; n++) { column += digits[n] * quarters_digit(place - n - 1 + k); }
+    quarters = FLOAT(column & select(4095, 3, k == 0)) + quarters * 0.000244140625;
+  }
+  return select(quarters, -quarters, x < 0);
+}
+
 // The sine of x and some more quarter turns. WGSL's own is only good to 1 part in 2,000, and only near zero.
 fn turned_sin_FLOAT(x: FLOAT, quarters: i32) -> FLOAT {
-  let n = round(x * 0.6366197723675814);
-  let r = clamp(beyond_quarters_FLOAT(x, n), -1, 1);
+  var n = round(x * 0.6366197723675814);
+  var r = beyond_quarters_FLOAT(x, n);
+  if abs(x) > 65536 {
+    let far = far_quarters_FLOAT(x);
+    n = round(far);
+    r = (far - n) * 1.5707963267948966;
+  }
   let quadrant = i32(n - 4 * floor(n * 0.25)) + quarters;
   var sine = FLOAT(1);
   var cosine = FLOAT(1);
