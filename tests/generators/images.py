@@ -76,7 +76,8 @@ def window_counts(space: list[int], attributes: dict[str, Any]) -> list[int]:
     return ((padded - np.subtract(attributes["kernel_shape"], 1) * dilations - 1) // strides + 1).tolist()
 
 
-@generates("DeformConv")
+# ONNX Runtime multiplies a pixel by zero for each tap that lies outside.
+@generates("DeformConv", FINITE)
 def deformable(d: Draft) -> None:
     space, attributes = windows(d, 2)
     window, counts, groups = attributes["kernel_shape"], window_counts(space, attributes), d.several(2, 1, 2)

@@ -5,6 +5,11 @@ import numpy as np
 from .draft import F32, F64, FINITE, I32, I64, MODERATE, Draft, f32, generates, i64, type_number
 
 
+def allow_for_chirps(d: Draft, x: np.ndarray, length: int) -> None:
+    """ONNX Runtime's transform loses accuracy with each point, unless their number is a power of two."""
+    d.slack = 4e-6 * length * float(np.linalg.norm(x.astype(float))) * (length / x.size) ** 0.5
+
+
 @generates("DFT", FINITE, (F32,))
 def fourier(d: Draft) -> None:
     shape, parts = d.several(d.randint(2, 3), 1, 3), d.randint(1, 2)
@@ -12,13 +17,16 @@ def fourier(d: Draft) -> None:
     shape[axis] = d.extent(128, 257, 400, 512)
     length, inverse = d.maybe(i64(max(1, shape[axis] + d.randint(-3, 3)))), d.flag()
     onesided = d.flag() if parts == 1 and not inverse else None
-    d.node(d.data(*shape, parts), length, i64(axis), axis=axis, inverse=inverse, onesided=onesided)
+    x = d.data(*shape, parts)
+    allow_for_chirps(d, x, shape[axis])
+    d.node(x, length, i64(axis), axis=axis, inverse=inverse, onesided=onesided)
 
 
 @generates("STFT", FINITE, (F32,))
 def short_time_fourier(d: Draft) -> None:
     frame, step = d.extent(400, 512), d.extent(160)
     signal = d.data(d.randint(1, 2), frame + d.extent(2000), 1)
+    allow_for_chirps(d, signal, frame)
     d.node(signal, i64(step), d.maybe(d.uniform_array([frame], 0, 1)), i64(frame), onesided=d.flag())
 
 

@@ -10,8 +10,12 @@ def reduce(d: Draft, x: np.ndarray) -> None:
     d.node(x, axes and i64(axes), axes=axes, keepdims=d.flag(), noop_with_empty_axes=d.pick(None, None, 0, 1))
 
 
-@generates("ReduceSum ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp ReduceProd ReduceLogSum")
+@generates("ReduceSum ReduceL1 ReduceL2 ReduceSumSquare ReduceProd ReduceLogSum")
+@generates("ReduceLogSumExp", FINITE, FLOATS)
 def total(d: Draft) -> None:
+    if d.name == "ReduceLogSumExp":
+        # In later opsets, ONNX Runtime lets the exponentials overflow.
+        d.opset = min(d.opset, 18)
     # An integer result that does not fit is undefined.
     shape = d.shape() if d.name != "ReduceProd" else d.several(d.randint(0, 2), 1, 3)
     x = d.data(*shape) if d.dtype in FLOATS else d.weights(shape)

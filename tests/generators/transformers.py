@@ -89,6 +89,8 @@ def projected(d: Draft) -> None:
 def grouped(d: Draft) -> None:
     batch, heads, shared, queries, _ = sizes(d)
     past, features, rotates = d.pick(0, d.extent(100)), d.pick(16, 64), d.chance()
+    # A rotated key is rounded as it goes into the cache, so no wider run can be the judge.
+    rotates &= d.dtype == F32
     queries = 1 if past and batch > 1 else queries
     angles = d.arrays.uniform(0, 6, (past + queries, features // 2))
     d.node(
