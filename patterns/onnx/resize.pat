@@ -12,13 +12,14 @@ op onnx.Resize(
   let resized = wrap_all(unless_empty(axes) ?? all_axes(x), rank(x));
   let transformation = coordinate_transformation_mode;
   let crops = transformation == "tf_crop_and_resize";
-  let targets = resize_targets(pick(shape(x), resized), given(scales), given(sizes), keep_aspect_ratio_policy);
-  let bounds = crop_bounds(if crops then given(roi) else none, len(resized));
+  let old = pick(shape(x), resized);
+  let targets = copied_if_same(old, resize_targets(old, scales, sizes, keep_aspect_ratio_policy), antialias);
+  let bounds = crop_bounds(if crops then roi else none, len(resized));
   let changes = [
-    [axis, shape(x)[axis], target, [transformation, ..bounds[k]]]
+    [axis, old[k], target, [transformation, ..bounds[k]]]
     for [k, axis] in enumerate(resized)
     let target @ [size, scale, _] = targets[k]
-    if crops or not known(size == shape(x)[axis] and scale == 1)
+    if crops or not known(size == old[k] and scale == 1)
   ];
   let y = if changes is [] then x
     else if mode == "nearest" then in_turn(x, changes, step -> nearest_along(step[0], step[1], nearest_mode))
@@ -34,20 +35,22 @@ op onnx.Resize(x, scales; mode = "nearest") since 10 =
   onnx.Resize(x, none, scales; mode, coordinate_transformation_mode = "asymmetric", nearest_mode = "simple")
 
 # An empty operand stands for one that is left out.
-fn given(x) = if x == none or count(x) is 0 then none else x
+fn is_given(x) = x != none and not count(x) is 0
 
 # Where the result starts and ends on each of n axes, from 0 to 1.
-fn crop_bounds(roi, n) = if roi == none then repeat([f32(0), f32(1)], n) else {
+fn crop_bounds(roi, n) = if not is_given(roi) then repeat([f32(0), f32(1)], n) else {
   require shape(roi) == [2 * n], ["the region ", roi, " must have a start and an end for each axis"];
   [[f32(roi[k]), f32(roi[n + k])] for k in range(n)]
 }
 
 # For each axis: the new extent, the scale, and the scale as a ratio of integers, or none if it is not known to be one.
 fn resize_targets(old, scales, sizes, policy) = {
-  require (scales == none) != (sizes == none), "exactly one of scales and sizes must be given";
-  require shape(scales ?? sizes) == [len(old)], "there must be a scale or size for each axis";
+  let by_sizes = is_given(sizes) and (scales == none or assume(count(scales) == 0));
+  require by_sizes or is_given(scales) and (sizes == none or count(sizes) == 0),
+    "exactly one of scales and sizes must be given";
+  require shape(if by_sizes then sizes else scales) == [len(old)], "there must be a scale or size for each axis";
   require policy in ["stretch", "not_larger", "not_smaller"], ["there is no policy called ", policy];
-  if sizes == none then scaled_targets(old, scale_values(scales)) else {
+  if not by_sizes then [scaled_target(n, scale) for [n, scale] in zip(old, scale_values(scales))] else {
     let pairs = zip(extents(sizes), old);
     let ratios = [if size is n then f32(1) else f32(size) / f32(n) for [size, n] in pairs];
     if policy == "stretch" then [[size, scale, lowest_terms(size, n)] for [[size, n], scale] in zip(pairs, ratios)]
@@ -64,22 +67,23 @@ fn scale_values(scales) = contents(scales) ?? [
   for [k, whole] in enumerate(elements(map(scales, scale -> if floor(scale) == scale then i32(scale) else 0)))
 ]
 
-# Scales that change no extent change no pixel either.
-fn scaled_targets(old, scales) = {
-  require not any(known(scale <= 0) for scale in scales), ["the scales ", scales, " must be positive"];
-  let sizes = [scaled_extent(n, scale) for [n, scale] in zip(old, scales)];
-  let is_copy = all(size == n for [size, n] in zip(sizes, old));
-  [
-    if known(scale == floor(scale)) then [size, f32(scale), [i64(scale), 1]]
-    else [size, if is_copy and scale > 1 then f32(1) else f32(scale), none]
-    for [size, scale] in zip(sizes, scales)
-  ]
+fn scaled_target(n, scale) = {
+  require not known(scale <= 0), ["the scale ", scale, " must be positive"];
+  if known(scale == floor(scale)) then [n * i64(scale), f32(scale), [i64(scale), 1]]
+  else if known(1 / f64(scale) == floor(1 / f64(scale))) then [n // i64(1 / scale), f32(scale), none]
+  else [as_extent(i64(f32(n) * f32(scale))), f32(scale), none]
 }
 
-fn scaled_extent(n, scale) =
-  if known(scale == floor(scale)) then n * i64(scale)
-  else if known(1 / f64(scale) == floor(1 / f64(scale))) then n // i64(1 / scale)
-  else as_extent(i64(f32(n) * f32(scale)))
+# Scales that change no extent change no pixel either. With antialiasing, that goes for each axis alone.
+fn copied_if_same(old, targets, antialias) = {
+  let same = [target[0] == n for [target, n] in zip(targets, old)];
+  [
+    if ratio != none or known(scale < 1) and not known(stays) then [size, scale, ratio]
+    else [size, if stays then f32(1) else scale, none]
+    for [k, [size, scale, ratio]] in enumerate(targets)
+    let stays = if antialias == 0 then all(it for it in same) else same[k]
+  ]
+}
 
 fn lowest_terms(a, b) =
   if is_static(a) and is_static(b) and a > 0 then [k // common_divisor(a, b) for k in [a, b]]
@@ -93,7 +97,7 @@ fn source_position(j, n, target, frame) = {
     "half_pixel" => (k + 0.5) / scale - 0.5,
     "half_pixel_symmetric" => f32(n) / 2 * (1 - f32(size) / (scale * f32(n))) + (k + 0.5) / scale - 0.5,
     "pytorch_half_pixel" => if size > 1 then (k + 0.5) / scale - 0.5 else f32(0),
-    "tf_half_pixel_for_nn" => (k + 0.5) / scale,
+    "tf_half_pixel_for_nn" => if scale == 1 then k else (k + 0.5) / scale,
     "asymmetric" => k / scale,
     "align_corners" => if size > 1 then k * span / steps else f32(0),
     "tf_crop_and_resize" => if size > 1
