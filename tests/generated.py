@@ -44,9 +44,10 @@ def finite_rms(x: np.ndarray) -> float:
 
 def sensitivities(case: Draft, expected: list[np.ndarray]) -> list[float]:
     """How far each result moves if data with a large mean is rounded differently, as its sums may be."""
-    if case.magnitude != "offset" or case.dtype not in TOLERANCES:
-        return [0.0] * len(expected)
-    moved = run_onnxruntime(*case.nudged().model())
+    moved = expected
+    if case.magnitude == "offset" and case.dtype in TOLERANCES:
+        with suppress(Refused):
+            moved = run_onnxruntime(*case.nudged().model())
     return [finite_rms(a.astype(float) - b.astype(float)) if a.shape == b.shape else 0 for a, b in zip(moved, expected)]
 
 

@@ -81,6 +81,10 @@ class Draft(random.Random):
         """One of these in a case of real sizes, and otherwise a small one."""
         return self.choice(real) if self.is_real else self.randint(1, 6)
 
+    def batch(self) -> int:
+        """It may be empty, as when a detector finds nothing."""
+        return 0 if self.chance(0.06) else self.randint(1, 2)
+
     def shape(self, least: int = 0, most: int = 4) -> list[int]:
         shape = self.several(self.randint(least, most), 1, 3 if self.is_real else 6)
         if shape and self.is_real:
@@ -128,6 +132,10 @@ class Draft(random.Random):
         if self.magnitude == "special" and x.size:
             x.flat[self.several(3, 0, x.size - 1)] = self.choices([np.nan, np.inf, -np.inf, -0.0], k=3)
         return x.astype(self.dtype)
+
+    def summable(self, *shape: int) -> np.ndarray:
+        """Like `data`, but integers are small, since a result that does not fit one is undefined."""
+        return self.data(*shape) if self.dtype in FLOATS else self.weights(shape)
 
     def node(self, *operands: Operand, outputs: int = 1, **attributes: Any) -> list[str]:
         """Adds the case's operator, without the operands and attributes that its version lacks."""

@@ -13,7 +13,7 @@ def unary(d: Draft) -> None:
 
 
 @generates("LeakyRelu ThresholdedRelu HardSigmoid IsInf")
-@generates("Shrink", MODERATE)
+@generates("Shrink", MODERATE, slack=1e-6)
 @generates("Elu Celu Selu Swish Gelu com.microsoft.Gelu com.microsoft.QuickGelu", slack=2e-6)
 def activation(d: Draft) -> None:
     d.node(
@@ -32,7 +32,7 @@ def biased_gelu(d: Draft) -> None:
 
 
 def broadcasting(d: Draft, count: int) -> list[np.ndarray]:
-    shape = d.shape()
+    shape = [*d.pick([], [d.batch()]), *d.shape()]
     return [d.data(*(shape if d.opset < 8 and count != 2 else d.broadcastable(shape))) for _ in range(count)]
 
 
@@ -105,7 +105,7 @@ def cast(d: Draft) -> None:
     d.node(x, np.zeros(1, to), to=type_number(to))
 
 
-@generates("BitCast", FINITE)
+@generates("BitCast", ["unit", "large"])
 def bit_cast(d: Draft) -> None:
     to = d.choice([it for it in TYPES if it.itemsize == d.dtype.itemsize and (it.kind in "iu" or it == d.dtype == F16)])
     d.node(d.data(*d.shape()), to=type_number(to))

@@ -1,6 +1,7 @@
 """Convolutions, pools, and operators that resample an image."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def convolution(d: Draft) -> tuple[list[int], list[int], dict[str, Any]]:
     group, depth, share = d.pick((1, d.extent(3, 32), d.extent(32, 40)), (2, 3, 2), (d.extent(32), 1, d.randint(1, 2)))
     filters = [group * share, depth, *attributes["kernel_shape"]]
     attributes |= {"group": group, "kernel_shape": d.maybe(attributes["kernel_shape"])}
-    return [d.randint(1, 2), group * depth, *space], filters, attributes
+    return [d.batch(), group * depth, *space], filters, attributes
 
 
 @generates("Conv")
@@ -51,6 +52,10 @@ def conv_transpose(d: Draft) -> None:
         attributes["strides"] = list(map(min, strides, window))
     else:
         attributes["output_padding"] = d.maybe([d.randrange(stride) for stride in strides])
+    if attributes["auto_pad"] is None and attributes["pads"] is None and d.chance():
+        spans = np.subtract(window, 1) * (attributes["dilations"] or 1) + 1
+        whole = np.subtract(image[2:], 1) * strides + spans
+        attributes["output_shape"] = [max(1, n - d.randint(0, 2)) for n in whole.tolist()]
     weights = d.weights([image[1], count // attributes["group"], *window])
     d.node(d.data(*image), weights, d.maybe(d.weights([count])), **attributes)
 
@@ -96,9 +101,11 @@ def deformable(d: Draft) -> None:
 
 @generates("Col2Im")
 def overlapping(d: Draft) -> None:
-    space, attributes = windows(d, d.randint(1, 3))
+    rank = d.randint(1, 3)
+    # ONNX Runtime misplaces the dilated blocks of a signal.
+    space, attributes = windows(d, rank, rank > 1)
     window = attributes["kernel_shape"]
-    x = d.data(d.randint(1, 2), d.randint(1, 3) * math.prod(window), math.prod(window_counts(space, attributes)))
+    x = d.data(d.batch(), d.randint(1, 3) * math.prod(window), math.prod(window_counts(space, attributes)))
     d.node(x, i64(space), i64(window), **attributes)
 
 
@@ -114,7 +121,7 @@ def pool(d: Draft) -> None:
             map(min, attributes["strides"], attributes["kernel_shape"])
         )
     d.node(
-        d.data(d.randint(1, 2), d.extent(16), *space),
+        d.data(d.batch(), d.extent(16), *space),
         outputs=d.randint(1, d.schema.max_output),
         ceil_mode=rounds_up,
         # With dilation, ONNX's own tests count what a window overhangs, and ONNX Runtime does not.
@@ -129,64 +136,83 @@ def pool(d: Draft) -> None:
 @generates("GlobalMaxPool", FINITE)
 def global_pool(d: Draft) -> None:
     space = d.pick([d.extent(3000)], [d.extent(7, 112, 260), d.extent(7, 112, 260)], d.several(3, 1, 9))
-    d.node(d.data(d.randint(1, 2), d.randint(1, 4), *space), p=d.pick(None, 1, 2, 3))
+    d.node(d.data(d.batch(), d.randint(1, 4), *space), p=d.pick(None, 1, 2, 3))
 
 
 @generates("MaxUnpool", FINITE)
 def unpool(d: Draft) -> None:
     window = d.several(d.randint(1, 3), 1, 3)
-    shape = [d.randint(1, 2), d.randint(1, 3), *(k * d.extent(12) for k in window)]
+    shape = [d.batch(), d.randint(1, 3), *(k * d.extent(12) for k in window)]
     pooled = d.add("MaxPool", d.data(*shape), outputs=2, kernel_shape=window, strides=window)
     d.node(*pooled, d.maybe(i64(shape)), kernel_shape=window, strides=window)
 
 
-def resized_image(d: Draft) -> np.ndarray:
-    return d.data(d.randint(1, 2), d.randint(1, 3), d.extent(30, 100, 224) + 1, d.extent(45, 100, 640) + 1)
-
-
-@generates("Resize", FINITE, (*FLOATS, U8, I8, I32), since=11)
-def resize(d: Draft) -> None:
-    x, mode = resized_image(d), d.pick("nearest", "nearest", "linear", "linear", "cubic")
-    transformation = d.pick(
-        "half_pixel", "half_pixel", "pytorch_half_pixel", "asymmetric", "asymmetric", "align_corners",
-        "tf_crop_and_resize", "half_pixel_symmetric" if d.opset >= 19 and mode != "nearest" else None,
-    )  # fmt: skip
-    axes = d.pick(None, [2, 3], [3, 2]) if d.opset >= 18 else None
-    kept = [] if axes else x.shape[:2]
-    scales = [d.pick(0.1, 0.25, 0.3, 1 / 3, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.5, 2, 2, 2.5, 3) for _ in range(2)]
-    sizes = [d.extent(24, 97, 224, 300) + d.randint(0, 9) for _ in range(2)]
-    by_scales = d.chance() and min(scales) * min(x.shape[2:]) >= 1
-    region = [d.uniform(-0.2, 0.4) for _ in range(2)], [d.uniform(0.6, 1.2) for _ in range(2)]
+def resized_image(d: Draft, mode: str) -> tuple[np.ndarray, list[int]]:
+    """A signal, an image in either layout or a volume; and its axes of space."""
+    height, width = d.extent(30, 100, 224) + 1, d.extent(45, 100, 640) + 1
+    image = [d.batch(), d.randint(1, 3), height, width], [2, 3]
+    others = ([1, 2, width], [2]), ([1, height, width, 3], [1, 2]), ([1, 2, 4, 5, width], [2, 3, 4])
+    shape, axes = image if d.chance(0.6) else d.choice(others)
+    x = d.summable(*shape) if d.dtype == I32 else d.data(*shape)
     if mode != "nearest":
         # Positions are worked out in f32, and ONNX Runtime truncates integers where Tenon and PyTorch round.
-        d.slack = float(np.ptp(x.astype(float))) * max(x.shape) * 3e-7 + (d.dtype not in FLOATS)
+        spread = float(np.ptp(x.astype(float))) if x.size else 0
+        d.slack = spread * max(shape) * 3e-7 + (d.dtype not in FLOATS)
+    return x, axes
+
+
+@generates("Resize", FINITE, (*FLOATS, U8, I8, I32))
+def resize(d: Draft) -> None:
+    mode = d.pick("nearest", "nearest", "linear", "linear", "cubic" if d.opset >= 11 else "linear")
+    x, space = resized_image(d, mode)
+    listed = d.maybe(d.sample(space, len(space))) if d.opset >= 18 else None
+
+    def by_axis(changed: Callable[[], float], kept: Sequence[float] = (1,) * 5) -> list[float]:
+        return [changed() if axis in space else kept[axis] for axis in listed or range(x.ndim)]
+
+    factors = [0.1, 0.25, 0.3, 1 / 3, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.5, 2, 2, 2.5, 3]
+    scales = f32(by_axis(lambda: d.choice([it for it in factors if it * min(x.shape[a] for a in space) > 1])))
+    if d.opset < 11:
+        d.node(x, scales, mode=mode)
+        return
+    sizes = d.maybe(i64(by_axis(lambda: d.randint(1, 9) + (d.extent(24, 97, 224) if len(space) < 3 else 0), x.shape)))
+    transformations = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", None]
+    # Only in this one does ONNX Runtime break ties between pixels in f64.
+    transformations += ["half_pixel_symmetric"] * (d.opset >= 19 and mode != "nearest")
+    transformations += ["tf_half_pixel_for_nn"] * (d.opset < 13)
+    # ONNX Runtime's antialiasing clips signed bytes as if they had no sign.
+    antialias = None if mode == "nearest" or d.dtype == I8 else d.flag()
+    # ONNX Runtime crops no axis whose scale is 1, and does not always extrapolate when it antialiases.
+    if not antialias and (sizes is None or not set(sizes) & {x.shape[axis] for axis in space}):
+        transformations += ["tf_crop_and_resize"]
     d.node(
         x,
-        f32([*[0] * len(kept), *region[0], *[1] * len(kept), *region[1]]),
-        f32([*[1] * len(kept), *scales]) if by_scales else f32([]) if d.opset < 13 else None,
-        None if by_scales else i64([*kept, *sizes]),
+        f32(by_axis(lambda: d.uniform(-0.2, 0.4), [0] * 5) + by_axis(lambda: d.uniform(0.6, 1.2))),
+        scales if sizes is None else f32([]) if d.opset < 13 else None,
+        sizes,
         mode=mode,
-        axes=axes,
-        coordinate_transformation_mode=transformation,
+        axes=listed,
+        coordinate_transformation_mode=d.choice(transformations),
         nearest_mode=d.pick(None, "floor", "floor", "ceil", "round_prefer_ceil"),
-        antialias=None if mode == "nearest" else d.flag(),
+        antialias=antialias,
         exclude_outside=d.flag() if mode == "cubic" else None,
         cubic_coeff_a=d.maybe(-0.5),
         extrapolation_value=d.maybe(7.0),
-        keep_aspect_ratio_policy=d.pick(None, "not_larger", "not_smaller") if axes and not by_scales else None,
+        keep_aspect_ratio_policy=d.pick(None, "not_larger", "not_smaller") if listed and sizes is not None else None,
     )
 
 
 @generates("Upsample", FINITE, (F16, F32))
 def upsample(d: Draft) -> None:
-    x, scales = resized_image(d), [1.0, 1.0, *(d.pick(1.0, 1.1, 1.5, 2.0, 2.0, 3.0) for _ in range(2))]
-    d.slack = float(np.ptp(x.astype(float))) * max(x.shape) * 3e-7
-    d.node(x, f32(scales), scales=scales, mode=d.pick("nearest", "linear"))
+    mode = d.pick("nearest", "linear")
+    x, space = resized_image(d, mode)
+    scales = [d.pick(1.0, 1.1, 1.5, 2.0, 2.0, 3.0) if axis in space else 1.0 for axis in range(x.ndim)]
+    d.node(x, f32(scales), scales=scales, mode=mode)
 
 
 @generates("GridSample")
 def grid_sample(d: Draft) -> None:
-    rank, batch = d.pick(2, 2, 3) if d.opset >= 20 else 2, d.randint(1, 2)
+    rank, batch = d.pick(2, 2, 3) if d.opset >= 20 else 2, d.batch()
     modes = ["nearest", "linear", "cubic"] if d.opset >= 20 else ["nearest", "bilinear", "bicubic"]
     d.node(
         d.data(batch, d.extent(3, 32), *(d.extent(20) + 1 for _ in range(rank))),

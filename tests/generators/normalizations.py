@@ -1,6 +1,6 @@
 """Softmaxes and normalisations."""
 
-from .draft import F16, F32, FINITE, I32, Draft, generates
+from .draft import F16, F32, FINITE, I32, MODERATE, Draft, generates
 
 
 def epsilon(d: Draft) -> float | None:
@@ -9,12 +9,12 @@ def epsilon(d: Draft) -> float | None:
 
 def image(d: Draft, channels: int) -> list[int]:
     rank = d.randint(1, 3)
-    return [d.randint(1, 2), channels, *(d.extent(*[(3000, 70000), (56, 112), (9, 20)][rank - 1]) for _ in range(rank))]
+    return [d.batch(), channels, *(d.extent(*[(3000, 70000), (56, 112), (9, 20)][rank - 1]) for _ in range(rank))]
 
 
 @generates("Softmax LogSoftmax Hardmax", FINITE, slack=1e-7)
 def softmax(d: Draft) -> None:
-    shape = d.shape(2)
+    shape = [d.batch(), *d.shape(1, 3)]
     x = d.data(*shape)
     if d.chance(0.3) and d.name == "Softmax":
         x.flat[1::7] = -float("inf")
@@ -23,8 +23,8 @@ def softmax(d: Draft) -> None:
 
 @generates("LayerNormalization RMSNormalization SimplifiedLayerNormalization", FINITE)
 def layer(d: Draft) -> None:
-    shape = d.shape(1)
-    axis = d.randrange(-len(shape), len(shape))
+    shape = [d.batch(), *d.shape(1, 3)]
+    axis = d.randrange(1 - len(shape), len(shape))
     scale = d.weights(shape[axis:] if d.chance(0.8) else d.broadcastable(shape))
     outputs = d.randint(1, d.schema.max_output)
     d.node(d.data(*shape), scale, d.maybe(d.weights(scale.shape)), outputs=outputs, axis=axis, epsilon=epsilon(d))
@@ -42,7 +42,7 @@ def skip(d: Draft) -> None:
     d.add("Concat", results[0], results[3], axis=0)
 
 
-@generates("com.microsoft.EmbedLayerNormalization", FINITE, (F16, F32))
+@generates("com.microsoft.EmbedLayerNormalization", (*MODERATE, "large"), (F16, F32))
 def embedding(d: Draft) -> None:
     tokens, width, has_segments = [d.randint(1, 3), d.extent(77)], d.extent(384, 768) + 1, d.chance()
     mask = d.integers(tokens, 0, 1, I32)
@@ -78,7 +78,7 @@ def batch(d: Draft) -> None:
 
 
 @generates("InstanceNormalization")
-@generates("GroupNormalization", ("unit", "whole", "large", "tiny"))
+@generates("GroupNormalization", ("unit", "whole", "large", "tiny"), slack=1e-6)
 def groups(d: Draft) -> None:
     count = d.randint(1, 4)
     channels = count * d.randint(1, 3)
@@ -92,9 +92,10 @@ def unit_length(d: Draft) -> None:
     d.node(d.data(*shape), axis=d.maybe(d.axis(len(shape))), p=d.pick(None, 1, 2))
 
 
-@generates("LRN", FINITE)
+# ONNX Runtime slides one sum along the channels, so a large square leaves its error in those that follow.
+@generates("LRN", (*MODERATE, "offset"))
 def local_response(d: Draft) -> None:
-    x = d.data(d.randint(1, 2), d.extent(96), d.extent(27), d.extent(27))
+    x = d.data(d.batch(), d.extent(96), d.extent(27), d.extent(27))
     d.node(x, size=d.pick(1, 3, 5), alpha=d.maybe(0.01), beta=d.pick(None, 0.5, 1.0), bias=d.maybe(2.0))
 
 

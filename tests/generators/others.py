@@ -70,7 +70,7 @@ def features(d: Draft) -> None:
 
 @generates("ai.onnx.ml.Binarizer ai.onnx.ml.Normalizer", FINITE)
 def per_row(d: Draft) -> None:
-    d.node(d.data(*d.shape(1, 2)), threshold=d.maybe(0.5), norm=d.pick("MAX", "L1", "L2"))
+    d.node(d.summable(*d.shape(1, 2)), threshold=d.maybe(0.5), norm=d.pick("MAX", "L1", "L2"))
 
 
 @generates("ai.onnx.ml.Scaler", FINITE)

@@ -9,7 +9,7 @@ from .draft import F16, F32, FINITE, I8, I32, MODERATE, U8, Draft, f32, generate
 
 def factors(d: Draft) -> tuple[list[int], list[int]]:
     """The shapes of two factors, of which either may be a vector or have a batch."""
-    batch, rows, depth, columns = d.several(2, 1, 3), d.extent(1, 50), d.extent(384, 3072), d.extent(10, 130)
+    batch, rows, depth, columns = [d.batch(), d.randint(1, 3)], d.extent(1, 50), d.extent(384, 3072), d.extent(10, 130)
     left = [depth] if d.chance(0.1) else [*d.broadcastable(batch), rows, depth]
     return left, [depth] if d.chance(0.1) else [*d.pick([], d.broadcastable(batch)), depth, columns]
 
@@ -22,7 +22,12 @@ def matmul(d: Draft) -> None:
 
 @generates("Gemm com.microsoft.FusedMatMul")
 def general(d: Draft) -> None:
-    rows, depth, columns, flips = d.extent(1, 50), d.extent(64, 768), d.extent(10, 1000), [d.flag(), d.flag()]
+    rows, depth, columns, flips = (
+        d.batch() * d.extent(1, 25),
+        d.extent(64, 768),
+        d.extent(10, 1000),
+        [d.flag(), d.flag()],
+    )
     batch = d.several(d.randint(0, 2), 1, 3) if d.domain else []
     left, right = (
         [*batch, *shape[:: -1 if flip else 1]] for shape, flip in zip([(rows, depth), (depth, columns)], flips)
@@ -41,7 +46,7 @@ def einsum(d: Draft) -> None:
     output = d.pick("", "->" + dots + "".join(d.sample(labels, d.randint(0, len(labels)))))
     shapes = [[*(batch or []), *(extents[label] for label in term)] for term in terms]
     equation = d.pick(",", ", ").join(dots + term for term in terms) + output
-    d.node(d.data(*shapes[0]), *map(d.weights, shapes[1:]), equation=equation)
+    d.node(d.summable(*shapes[0]), *map(d.weights, shapes[1:]), equation=equation)
 
 
 @generates("Det", MODERATE)

@@ -16,9 +16,8 @@ def total(d: Draft) -> None:
     if d.name == "ReduceLogSumExp":
         # In later opsets, ONNX Runtime lets the exponentials overflow.
         d.opset = min(d.opset, 18)
-    # An integer result that does not fit is undefined.
-    shape = d.shape() if d.name != "ReduceProd" else d.several(d.randint(0, 2), 1, 3)
-    x = d.data(*shape) if d.dtype in FLOATS else d.weights(shape)
+    shape = [*d.pick([], [d.batch()]), *d.shape()] if d.name != "ReduceProd" else d.several(d.randint(0, 2), 1, 3)
+    x = d.summable(*shape)
     if d.name == "ReduceProd" and d.magnitude == "large":
         x = d.weights(shape)
     reduce(d, np.asarray(abs(x) + 1, d.dtype) if d.name == "ReduceLogSum" else x)
@@ -34,7 +33,7 @@ def mean(d: Draft) -> None:
 # Whether NaN is an extreme depends, in ONNX Runtime, on where it lies.
 @generates("ReduceMin ReduceMax", FINITE)
 def extreme(d: Draft) -> None:
-    reduce(d, d.data(*d.shape()))
+    reduce(d, d.data(*d.pick([], [d.batch()]), *d.shape()))
 
 
 @generates("ArgMin ArgMax", FINITE)
