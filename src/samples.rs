@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use tenon_ir::{Bindings, Number, Tensor, Type, suggestion};
+use tenon_ir::{Bindings, Expr, Number, Tensor, Type, suggestion};
 
 use crate::{Error, Result};
 
@@ -25,8 +25,7 @@ pub fn generate(name: &str, ty: &Type, symbols: &Bindings) -> Result<Tensor> {
 /// Inputs that most models accept: floats as [`generate`] gives them, and every integer 1, which serves as a token, a
 /// mask and a divisor. A symbol is 1 unless it is among the `extents`.
 pub fn plausible(inputs: &[(String, Type)], extents: &[(String, u32)]) -> Result<Vec<Tensor>> {
-    let mut symbols = Vec::new();
-    inputs.iter().flat_map(|(_, ty)| ty.shape.iter()).for_each(|extent| extent.collect_symbols(&mut symbols));
+    let symbols = Vec::from_iter(inputs.iter().flat_map(|(_, ty)| ty.shape.iter()).flat_map(Expr::symbols));
     let (mut bindings, names) = (Bindings::default(), || symbols.iter().map(|symbol| &*symbol.name));
     // The first value of a symbol is the one that counts.
     for (name, value) in extents.iter().rev() {

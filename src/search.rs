@@ -17,26 +17,19 @@ use crate::{Compiler, Error, Result};
 /// How often a model may be typed for one run.
 const MAX_TYPINGS: usize = 512;
 
+/// How many values the unrolled programs of one run may draft before a surprise is final. Each of their trips may hold
+/// another, so without a limit a mistake in the inputs could take hours to report.
+const MAX_UNROLLED: usize = 1 << 20;
+
 /// What is known so far about the variant that one run needs.
 pub(crate) struct Search {
     inputs: Vec<(String, Type)>,
     /// The types of the inputs at hand.
     actual: Vec<Type>,
     assumptions: Assumptions,
-    stage: Stage,
     typings: usize,
+    unrolled: usize,
     pub reason: Reason,
-}
-
-/// How much of the inputs' shapes is constant.
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// Only what is declared.
-    Symbolic,
-    /// Also the extents 0 and 1, for which operators have rules of their own.
-    Units,
-    /// All. After this, loops are unrolled.
-    Exact,
 }
 
 impl Search {
@@ -54,7 +47,7 @@ impl Search {
             bind(&inputs).map_err(|error| Error::Input(error.0))?;
             reason.add(|| format!("axes of one name differ in length: {mismatch}"));
         }
-        Ok(Search { inputs, actual, assumptions: Assumptions::default(), stage: Stage::Symbolic, typings: 0, reason })
+        Ok(Search { inputs, actual, assumptions: Assumptions::default(), typings: 0, unrolled: 0, reason })
     }
 
     /// The next program to try: one whose guards hold as far as the shapes decide. It is the model, or else computes
@@ -75,7 +68,7 @@ impl Search {
                     let cause = cause.to_string();
                     self.reason
                         .add(|| format!("symbolic shapes will not do for {}", cause.lines().next().unwrap_or("")));
-                    if self.stage == Stage::Exact {
+                    if self.values().next().is_none() {
                         return Err(Error::Input(cause));
                     }
                     self.advance();
@@ -89,6 +82,7 @@ impl Search {
             } else if let Some(refined) = refined_inputs(&program) {
                 self.inputs = refined;
             } else {
+                self.unrolled += if self.assumptions.unroll { program.graph.next_value().as_u32() as usize } else { 0 };
                 return Ok((program, question));
             }
         }
@@ -108,6 +102,9 @@ impl Search {
 
     /// Takes the next step after data has ended the run of a program.
     pub fn learn(&mut self, Surprise { error, guard, mut values }: Surprise, program: &Program) -> Result<()> {
+        if self.unrolled > MAX_UNROLLED {
+            return Err(Error::Input(error.0));
+        }
         self.reason.add(|| error.to_string());
         if guard.is_some_and(|guard| self.give_up_hope(&guard, program)) {
             return Ok(());
@@ -125,7 +122,7 @@ impl Search {
     fn learn_from_shapes(&mut self, guard: &Guard, program: &Program, bindings: &Bindings) -> Result<()> {
         let failure = format!("it was assumed that `{guard}`, but {}", bindings.describe(&guard.symbols()));
         self.reason.add(|| failure.clone());
-        if self.give_up_hope(guard, program) || (self.stage == Stage::Symbolic && self.fix_units()) {
+        if self.give_up_hope(guard, program) || self.fix_units() {
             return Ok(());
         }
         let suspects = guard.suspects(bindings);
@@ -143,12 +140,12 @@ impl Search {
         was_hope
     }
 
-    /// Goes on to the next stage that changes something, if there is one.
+    /// Takes the first of these steps that changes something: constants for the extents 0 and 1, exact shapes, and
+    /// unrolled loops.
     fn advance(&mut self) -> bool {
-        if self.stage == Stage::Symbolic && self.fix_units() {
+        if self.fix_units() {
             return true;
         }
-        self.stage = Stage::Exact;
         if self.fix(&self.values().collect()) {
             self.reason.add(|| "it serves only inputs of exactly these shapes".into());
             return true;
@@ -158,8 +155,8 @@ impl Search {
         !std::mem::replace(&mut self.assumptions.unroll, true)
     }
 
+    /// Operators have rules of their own for the extents 0 and 1.
     fn fix_units(&mut self) -> bool {
-        self.stage = Stage::Units;
         self.fix(&self.values().filter(|(_, value)| *value <= 1).collect())
     }
 

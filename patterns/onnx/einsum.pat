@@ -25,9 +25,9 @@ op onnx.Einsum(..xs; equation) since 12 = {
 }
 
 # The runs of items between the separators.
-fn split_list(xs, separator) = match position(xs, separator) {
-  none => [xs],
-  n => [take(xs, n), ..split_list(drop(xs, n + 1), separator)],
+fn split_list(xs, separator) = {
+  let cuts = [-1, ..[n for [n, x] in enumerate(xs) if x == separator], len(xs)];
+  [pick(xs, range(cuts[n] + 1, cuts[n + 1])) for n in range(len(cuts) - 1)]
 }
 
 # The labels in some characters, where an ellipsis stands for so many axes.
@@ -46,6 +46,13 @@ fn labels_of(terms) = [a for [_, labels] in terms for a in labels]
 # Multiplies the first term by the one that leaves the fewest axes, until only one is left.
 fn contract_all(terms, output) = match terms {
   [only] => contract_terms([only], output)[0],
+  # To try every pair of many terms would take too long, so each half keeps what the other or the output needs.
+  _ if len(terms) > 16 => {
+    let halves = [take(terms, len(terms) // 2), drop(terms, len(terms) // 2)];
+    let labels = [unique(labels_of(half)) for half in halves];
+    let kept = [[a for a in labels[n] if a in output or a in labels[1 - n]] for n in range(2)];
+    contract_all([[contract_all(half, own), own] for [half, own] in zip(halves, kept)], output)
+  },
   [head, ..rest] => {
     let needed = n -> [..output, ..labels_of(splice(rest, n, []))];
     let kept = n -> [a for a in unique(labels_of([head, rest[n]])) if a in needed(n)];

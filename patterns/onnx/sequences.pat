@@ -11,19 +11,39 @@ op onnx.SequenceEmpty(; dtype = none) since 11 = [[]]
 op onnx.SequenceConstruct(..xs) since 11 = [xs]
 op onnx.SequenceLength(xs) since 11 = literal(i64, [], [sum([item_count(item) for item in whole(xs)])])
 
-op onnx.SequenceAt(xs, position) since 11 = match whole(xs) {
-  [[run]] => gather(run, reshape(position, []); axis = 0),
-  [[rows, sizes, axis]] => ragged_part(rows, sizes, axis, reshape(position, [])),
-  _ if contents(position) == none and are_alike(xs) =>
-    gather(concat(..runs_of(xs); axis = 0), reshape(position, []); axis = 0),
-  _ => items_of(xs)[item_position(items_of(xs), position)],
+op onnx.SequenceAt(xs, position) since 11 = match [whole(xs), joined_run(xs, position)] {
+  [[[rows, sizes, axis]], _] => ragged_part(rows, sizes, axis, reshape(position, [])),
+  [_, none] => items_of(xs)[item_position(items_of(xs), position)],
+  [_, run] => gather(run, reshape(position, []); axis = 0),
 }
 
-op onnx.SequenceErase(xs, position?) since 11 = [splice(items_of(xs), item_position(items_of(xs), position), [])]
+op onnx.SequenceErase(xs, position?) since 11 = match joined_run(whole(xs), position) {
+  none => [splice(items_of(xs), item_position(items_of(xs), position), [])],
+  run => {
+    let n = shape(run)[0];
+    let at = if position == none then n - 1 else from_end(positions(position)[0], n);
+    require 0 <= at and at < n, ["a sequence of ", n, " has no item there"];
+    [[[tensor [k < n - 1, ..i < drop(shape(run), 1)] run[k + clamp(k + 1 - at, 0, 1), ..i]]]]
+  },
+}
 
-op onnx.SequenceInsert(xs, x, position?) since 11 = match elements(position) {
-  none => [[..xs, x]],
-  [at] => [[..take(items_of(xs), at), x, ..drop(items_of(xs), at)]],
+op onnx.SequenceInsert(xs, x, position?) since 11 = if position == none then [[..xs, x]] else
+  match joined_run(whole(xs), position) {
+    run if run != none and known(drop(shape(run), 1) == shape(x)) => {
+      let n = shape(run)[0];
+      let at = from_end(positions(position)[0], n);
+      require 0 <= at and at <= n, ["a sequence of ", n, " has no such place"];
+      [[[tensor [k < n + 1, ..i < shape(x)] if k == at then x[..i] else run[k - clamp(k - at, 0, 1), ..i] ?? 0]]]
+    },
+    _ => { let [at] = elements(position); [[..take(items_of(xs), at), x, ..drop(items_of(xs), at)]] },
+  }
+
+# A sequence as one run, in which a position need not be known while compiling; none if it is not one. Tensors that are
+# alike are copied into one only for a position from data.
+fn joined_run(xs, position) = match xs {
+  [[run]] => run,
+  _ if position != none and contents(position) is none and are_alike(xs) => concat(..runs_of(xs); axis = 0),
+  _ => none,
 }
 
 fn whole(xs) = { require not [] in xs, "a loop can only append to a sequence"; xs }
@@ -114,12 +134,21 @@ op onnx.ConcatFromSequence(xs; axis, new_axis = 0) since 11 = {
 }
 
 op onnx.SequenceMap(xs, ..others; body, output_count) since 17 = {
-  let operands = [if sort_of(y) == "list" then items_of(y) else y for y in [xs, ..others]];
-  let results = [
-    call_subgraph(body, [if sort_of(y) == "list" then y[k] else y for y in operands]) for k in range(len(operands[0]))
-  ];
-  [[row[output] for row in results] for output in range(output_count)]
+  let operands = [xs, ..others];
+  let count = sum([item_count(item) for item in whole(xs)]);
+  let step = given ->
+    [true, ..[[y] for y in call_subgraph(body, on_sequences(operands, ys -> onnx.SequenceAt(ys, given[0])))]];
+  match if is_static(count) then none else iterate(count, true, [], step) ?? none {
+    none => {
+      let listed = on_sequences(operands, ys -> items_of(ys));
+      let results = [call_subgraph(body, on_sequences(listed, ys -> ys[k])) for k in range(count)];
+      [[row[output] for row in results] for output in range(output_count)]
+    },
+    runs => [[run] for run in runs],
+  }
 }
+
+fn on_sequences(operands, f) = [if sort_of(y) == "list" then f(y) else y for y in operands]
 
 op onnx.Optional(x?; type = none) since 15 = [x]
 op onnx.OptionalHasElement(x?) since 15 = literal(bool, [], [x != none])

@@ -79,10 +79,10 @@ op onnx.Concat(..xs; axis) since 4 = {
 op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
   let [first, last] = [positions(starts), positions(ends)];
   let sliced = wrap_all(elements(axes) ?? range(len(first)), rank(x));
-  let steps = if steps == none then repeat(1, len(sliced)) else contents(steps) ?? steps_from_data(steps);
+  let steps = if steps == none then repeat(1, len(sliced)) else positions(steps);
   require all(len(given) == len(sliced) for given in [first, last, steps]),
     "each axis must have one start, one end and one step";
-  let is_from_data = contents(starts) == none or contents(ends) == none;
+  let is_from_data = any(contents(given) is none for given in [starts, ends]);
   let runs = [
     match position(sliced, axis) { none => [0, 1, n], k => slice_run(n, first[k], last[k], steps[k], is_from_data) }
     for [axis, n] in enumerate(shape(x))
@@ -92,17 +92,20 @@ op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {
 op onnx.Slice(x; starts, ends, axes = none) since 1 =
   onnx.Slice(x, as_operand(starts), as_operand(ends), as_operand(axes))
 
-# Only their signs must be known.
-fn steps_from_data(steps) = {
-  let strides = extents(abs(steps));
-  require all(n > 0 for n in strides), "a step must not be zero";
-  [if is_up then max(n, 1) else -max(n, 1) for [is_up, n] in zip(elements(steps > 0), strides)]
-}
-
 # The start, step and size of a slice of an axis of extent n.
 fn slice_run(n, start, end, step, is_from_data) = {
+  require (if is_static(step) then step != 0 else abs(step) > 0), "a step must not be zero";
+  if known(step >= 0) or known(step <= 0) then directed_run(n, start, end, step, is_from_data) else {
+    let [up, down] = [directed_run(n, start, end, k, true) for k in [max(step, 1), min(step, -1)]];
+    let is_up = clamp(step, 0, 1);
+    let [from, stride, size] = [is_up * a + (1 - is_up) * b for [a, b] in zip(up, down)];
+    [from, stride, abbreviated(size, 32)]
+  }
+}
+
+# The same for a step whose sign is known.
+fn directed_run(n, start, end, step, is_from_data) = {
   let is_backward = known(step <= 0);
-  require (if is_backward then step < 0 else step > 0), "a step must not be zero";
   let [low, high] = if is_backward then [-1, n - 1] else [0, n];
   # No axis is this long, so the size is the same, and the arithmetic cannot overflow.
   let tame = k -> if is_static(k) or is_from_data then clamp(k, -1024 GiB, 1024 GiB) else k;
@@ -114,7 +117,8 @@ fn slice_run(n, start, end, step, is_from_data) = {
     let from = clamp(slice_position(tame(start), n, is_from_data), 0, high);
     let size = max(0, -((from - clamp(slice_position(tame(end), n, is_from_data), low, high)) // stride));
     let has_sign = k -> known(k < 0) or known(k >= 0);
-    if has_sign(start) and has_sign(end) then [from, stride, size] else [abbreviated(from), stride, abbreviated(size)]
+    if has_sign(start) and has_sign(end) then [from, stride, size]
+    else [abbreviated(max(from, 0), 32), stride, abbreviated(size, 32)]
   }
 }
 
@@ -142,5 +146,5 @@ op onnx.Split(x; axis = 0, split = none, output_count) since 2 = onnx.Split(x, a
 fn running_totals(start, sizes) =
   if len(sizes) <= 32 then [start + sum(take(sizes, k)) for k in range(len(sizes) + 1)] else {
     let early = running_totals(start, take(sizes, len(sizes) // 2));
-    [..take(early, -1), ..running_totals(abbreviated(early[-1]), drop(sizes, len(sizes) // 2))]
+    [..take(early, -1), ..running_totals(abbreviated(early[-1], 8), drop(sizes, len(sizes) // 2))]
   }

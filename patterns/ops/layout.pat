@@ -31,8 +31,9 @@ op concat(..xs; axis) = {
   }
 }
 
+# A sum of thousands of symbols is more than an extent can hold.
 fn with_short_extent(x, axis) = {
-  let n = abbreviated(shape(x)[axis]);
+  let n = abbreviated(shape(x)[axis], 8);
   if shape(x)[axis] is n then x else reshape(x, splice(shape(x), axis, [n]))
 }
 

@@ -186,6 +186,7 @@ fn operators_give_these_values() {
         ("onnx.MatMul(%v, %v)", &[55.0]),
         ("f32(onnx.Div(constant(i64, [2], [7, -7]), 2))", &[3.0, -3.0]),
         ("f32(select(%v < 2, highest(i64), constant(i64, [], [0])))", &[9.223372e18, 0.0, 0.0, 0.0, 0.0]),
+        (&format!("onnx.Einsum(%v, ..repeat(onnx.Sign(%v), 999); equation = \"{}i->\")", "i,".repeat(999)), &[15.0]),
         ("onnx.Split(%v; output_count = 2)[1]", &[4.0, 5.0]),
     ];
     for (value, expected) in cases {

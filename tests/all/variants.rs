@@ -58,14 +58,14 @@ fn a_chain_of_slices_from_data_stays_symbolic() {
 }
 
 #[test]
-fn only_the_sign_of_a_step_costs_a_variant() {
+fn a_step_from_data_may_have_either_sign() {
     let model = model(with_positions(&["a", "b", "step"]), &["y Slice x a b  step"]);
     for step in 1..6 {
         let slice = |a, b, step| model.run(&[&vector(0..9), &integers(&[a]), &integers(&[b]), &integers(&[step])]);
         assert_eq!(slice(0, 9, step).unwrap(), [vector((0..9).step_by(step as usize))]);
         assert_eq!(slice(-1, -99, -step).unwrap(), [vector((0..9).rev().step_by(step as usize))]);
     }
-    assert_eq!(model.variants(), 2);
+    assert_eq!(model.compilations(), 1);
 }
 
 #[test]
@@ -105,6 +105,27 @@ fn an_extent_may_come_through_floats_or_from_a_negative_number() {
     }
     assert_eq!(model.compilations(), 1);
     assert_error(model.run(&[&vector(0..7), &integers(&[-2])]), "negative extent");
+}
+
+#[test]
+fn a_negative_position_through_floats_costs_one_variant() {
+    let graph = Graph::default().input("x", &["n"]).weight("k", &floats(&[], &[-3.0])).weight("end", &integers(&[99]));
+    let model = model(graph, &["s Shape x", "f Cast s to=1", "q Div f k", "a Cast q to=7", "y Slice x a end"]);
+    for n in 0..20 {
+        assert_eq!(model.run(&[&vector(0..n)]).unwrap(), [vector(sliced(n, n / -3, 99))]);
+    }
+    assert_eq!(model.compilations(), 2);
+}
+
+#[test]
+fn a_long_chain_of_crops_stays_symbolic() {
+    let graph = Graph::default().input("v0", &["n"]).weight("a", &integers(&[1])).weight("b", &integers(&[-1]));
+    let graph = (0..30).fold(graph, |graph, k| graph.node(&format!("v{} Slice v{k} a b", k + 1)));
+    let model = model(graph, &["y Relu v30"]);
+    for n in [70, 61, 9] {
+        assert_eq!(model.run(&[&vector(0..n)]).unwrap(), [vector(30..n - 30)]);
+    }
+    assert_eq!(model.compilations(), 1);
 }
 
 #[test]
@@ -150,6 +171,38 @@ fn data_may_cut_a_tensor_into_a_sequence() {
     assert_eq!(part(&[1; 100], 70).unwrap(), [vector(70..71)]);
     assert_eq!(model.compilations(), 1);
     assert_error(part(&[10, 10], 0), "do not add up to 100");
+}
+
+#[test]
+fn a_sequence_of_any_length_is_edited_at_any_position() {
+    let edited = |edit: Graph| edit.node("y ConcatFromSequence edited axis=0");
+    let split = || with_positions(&["at"]).weight("new", &vector([-1])).node("items SplitToSequence x");
+    let negate = Graph::default().input("item", &["1"]).node("y Neg item");
+    let [inserted, erased, mapped] = [
+        split().node("edited SequenceInsert items new at"),
+        split().node("edited SequenceErase items at"),
+        split().node_with("edited SequenceMap items", [("body", negate)]),
+    ]
+    .map(|graph| model(edited(graph), &[]));
+    for (n, at, place) in [(3, 0, 0), (4, -1, 3), (5, 2, 2), (6, -6, 0)] {
+        let inputs = [&vector(0..n), &integers(&[at])];
+        assert_eq!(inserted.run(&inputs).unwrap(), [vector((0..place).chain([-1]).chain(place..n))]);
+        assert_eq!(erased.run(&inputs).unwrap(), [vector((0..n).filter(|it| *it != place))]);
+        assert_eq!(mapped.run(&[&vector(1..n), inputs[1]]).unwrap(), [vector((1..n).map(|it| -it))]);
+    }
+    assert_eq!([&inserted, &erased, &mapped].map(Model::compilations), [1; 3]);
+    assert_error(erased.run(&[&vector(0..3), &integers(&[3])]), "has no item there");
+}
+
+#[test]
+fn a_loop_in_which_only_some_trips_broadcast_is_unrolled() {
+    let body = Graph::default().typed_input("trip", 7, &[]).typed_input("on", 9, &[]).input("total", &["3"]);
+    let nodes = ["length Gather lengths trip", "zeros ConstantOfShape length", "ones Exp zeros", "y Add total ones"];
+    let body = nodes.into_iter().fold(body.output("on"), Graph::node);
+    let graph = Graph::default().input("x", &["3"]).typed_input("lengths", 7, &["3", "1"]);
+    let model = model(graph.weight("trips", &integers(&[3])).node_with("y Loop trips  x", [("body", body)]), &[]);
+    let lengths = Tensor::from_slice(&[3, 1], &[1_i64, 3, 1]).unwrap();
+    assert_eq!(model.run(&[&vector(0..3), &lengths]).unwrap(), [vector(3..6)]);
 }
 
 #[test]
@@ -271,4 +324,18 @@ fn a_constant_may_give_the_sizes_of_any_number_of_parts() {
     let model = model(graph, &[&format!("{},y Split x sizes", names.join(","))]);
     assert_eq!(model.output_types().unwrap()[0].to_string(), "f32[2]");
     assert_eq!(model.run(&[&vector(0..140)]).unwrap(), [vector(138..140)]);
+}
+
+#[test]
+fn twins_are_found_among_many_users_of_one_value() {
+    let program = "input \"x\" %x: f32[50]
+        %y = concat(..[exp(slice(%x; starts = [k % 50], steps = [1], sizes = [1])) for k in range(100)]; axis = 0)
+        output \"y\" %y";
+    assert_eq!(optimized(program, &Options::default(), Some("simplify")).unwrap().matches("exp(").count(), 50);
+}
+
+#[test]
+fn tens_of_thousands_of_operands_are_not_mistaken_for_rules_that_cycle() {
+    let program = "input \"x\" %x: f32[1]\n%y = concat(..repeat(%x, 20000); axis = 0)\noutput \"y\" %y";
+    assert_eq!(run(program, &Options::default(), &[&vector([3])]).unwrap(), [vector([3; 20000])]);
 }

@@ -63,8 +63,8 @@ struct ValueData {
     users: SmallVec<[Op; 4]>,
     /// Uses as a live op's operand.
     uses: u32,
-    /// Uses as an output.
-    returned: u32,
+    /// Its positions among the outputs.
+    returned: SmallVec<[u32; 2]>,
     /// The value that took over its uses, which drafts made earlier must use in its place.
     successor: Option<Value>,
     label: Option<Arc<str>>,
@@ -92,7 +92,7 @@ impl Graph {
     /// Adds an output, which brings all that it depends on to life.
     pub fn add_output(&mut self, value: Value) {
         self.enliven(value, &mut Vec::new());
-        self.values[value].returned += 1;
+        self.values[value].returned.push(self.outputs.len() as u32);
         self.outputs.push(value);
     }
 
@@ -162,10 +162,9 @@ impl Graph {
             self.values[new].users.push(user);
             touched.extend(self.ops[user].results.iter().map(|&result| Touch::Operands(result)));
         }
-        let returned = std::mem::take(&mut self.values[old].returned);
-        if returned > 0 {
-            self.values[new].returned += returned;
-            self.outputs.iter_mut().filter(|output| **output == old).for_each(|output| *output = new);
+        for position in std::mem::take(&mut self.values[old].returned) {
+            self.values[new].returned.push(position);
+            self.outputs[position as usize] = new;
         }
         self.values[old].successor = Some(new);
         let label = self.values[old].label.take();
@@ -328,14 +327,19 @@ impl Graph {
         users
     }
 
+    /// Every op that has come to read a value since it was last replaced, in that order. Some may be dead, or repeat.
+    pub fn past_users(&self, value: Value) -> &[Op] {
+        &self.values[value].users
+    }
+
     /// How many times a value is a live op's operand or an output.
     pub fn use_count(&self, value: Value) -> usize {
-        (self.values[value].uses + self.values[value].returned) as usize
+        self.values[value].uses as usize + self.values[value].returned.len()
     }
 
     /// Whether a value is an output.
     pub fn is_output(&self, value: Value) -> bool {
-        self.values[value].returned > 0
+        !self.values[value].returned.is_empty()
     }
 
     pub(crate) fn all_ops(&self) -> impl Iterator<Item = &OpData> {
@@ -353,7 +357,7 @@ impl Graph {
             definition,
             users: SmallVec::new(),
             uses: 0,
-            returned: 0,
+            returned: SmallVec::new(),
             successor: None,
             label: None,
         })

@@ -18,7 +18,7 @@ pub struct Program {
     pub output_names: Vec<String>,
     /// What was assumed while typing. The program may run only on inputs for which all hold.
     pub guards: Vec<Guard>,
-    /// The guards that only make it simpler: it can be typed without them.
+    /// What it assumes, by a guard or the range of a symbol, only to be simpler: it can be typed without these.
     pub hopes: Vec<Guard>,
     /// The modules that the model's nodes were exported from, as far as its file says.
     pub modules: Modules,

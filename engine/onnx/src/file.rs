@@ -48,7 +48,8 @@ impl OnnxModel {
 
     /// Makes these values of the main graph the outputs. Only the nodes that they need will be compiled.
     pub fn select_outputs(&mut self, names: &[String]) -> Result<(), Error> {
-        if let Some(name) = names.iter().find(|name| self.main.names().all(|known| known != *name)) {
+        let known = FxHashSet::from_iter(self.main.names());
+        if let Some(name) = names.iter().find(|name| !known.contains(name.as_str())) {
             bail!("the main graph has no value `{name}`{}", suggestion(name, self.main.names()));
         }
         self.main.set_outputs(names.into())?;

@@ -17,6 +17,9 @@ use crate::{Datum, Error, Library, Miss, Oversight, Session};
 const REWRITES: usize = 2000;
 const REWRITES_PER_OP: usize = 100;
 
+/// An op with many operands becomes many ops, and counts as one more for each so many.
+const OPERANDS_PER_OP: usize = 16;
+
 /// How deeply regions may be nested. A rule that wraps its own result would go on for ever.
 const MAX_NESTING: usize = 64;
 
@@ -189,7 +192,8 @@ impl Driver<'_, '_, '_> {
         let mut queue = VecDeque::from(self.session.graph.order());
         let mut queued = EntitySet::new();
         queued.extend(queue.iter().copied());
-        let (limit, before, mut touched) = (REWRITES + REWRITES_PER_OP * queue.len(), self.fired.len(), Vec::new());
+        let ops: usize = queue.iter().map(|&op| 1 + self.session.graph.op(op).operands.len() / OPERANDS_PER_OP).sum();
+        let (limit, before, mut touched) = (REWRITES + REWRITES_PER_OP * ops, self.fired.len(), Vec::new());
         while let Some(op) = queue.pop_front() {
             queued.remove(op);
             self.session.memory.asker = Some(Watcher::Root(op));
@@ -366,14 +370,15 @@ impl Session<'_> {
             }
             other => bail!("a rule must give a tensor, but this gives {other}"),
         };
-        for (position, &(old, new)) in edits.iter().enumerate() {
+        let mut replaced = FxHashSet::default();
+        for &(old, new) in &edits {
             ensure!(
                 graph.ty(old) == graph.ty(new),
                 "the replacement is {}, but the value that it replaces is {}",
                 graph.ty(new),
                 graph.ty(old)
             );
-            ensure!(edits[..position].iter().all(|(other, _)| *other != old), "one value is replaced twice");
+            ensure!(edits.len() == 1 || replaced.insert(old), "one value is replaced twice");
         }
         let is_copy = |old: Value, new: Value| match (graph.producer(old), graph.producer(new)) {
             (Some(a), Some(b)) => {

@@ -20,6 +20,7 @@ mod session;
 mod staging;
 mod stop;
 mod text;
+mod twins;
 
 pub use builtins::builtin_names;
 pub use check::File;

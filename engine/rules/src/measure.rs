@@ -6,8 +6,10 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tenon_ir::{
-    Action, Atom, Control, DType, Elements, Expr, Guard, OpKind, Read, Scalar, Schedule, Symbol, Type, Value, ensure,
+    Action, Atom, Control, DType, Elements, Expr, Graph, Guard, OpKind, Read, Scalar, Schedule, Symbol, Type, Value,
+    ensure,
 };
 
 use crate::stop::{Outcome, Stop};
@@ -23,8 +25,8 @@ const MAX_SOURCES: usize = 4;
 const EFFORT: u32 = 2000;
 const MAX_DEPTH: u32 = 200;
 
-/// An expression of more atoms than this is abbreviated.
-const MAX_ATOMS: u32 = 64;
+/// An extent of a node's result is abbreviated if it has more atoms than this. Those of ordinary models have fewer.
+const MAX_RESULT_ATOMS: usize = 128;
 
 /// Whether an integer may be negative.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,13 +50,23 @@ impl Session<'_> {
         (0..count).map(|position| self.measured_element(value, position, sign).map(Datum::from)).collect()
     }
 
-    /// An extent, or a new symbol for it if it is long. What is built from it then stays short enough to represent.
-    pub(crate) fn abbreviated(&mut self, extent: &Expr) -> Outcome<Expr> {
-        if extent.size() <= MAX_ATOMS || extent.level().is_some() || extent.overflowed() {
+    /// An extent, or a new symbol for it if it has more than so many atoms. What is built from it then stays short.
+    pub(crate) fn abbreviated(&mut self, extent: &Expr, most: usize) -> Outcome<Expr> {
+        if extent.size() as usize <= most || extent.level().is_some() || extent.overflowed() {
             return Ok(extent.clone());
         }
         let number = self.scalar_literal(extent.clone().into())?;
         self.measure(number, Symbol::extent)
+    }
+
+    /// A node's result, as a view with its very long extents abbreviated. A chain of crops would otherwise outgrow what
+    /// an expression can hold.
+    pub(crate) fn with_short_extents(&mut self, result: &Datum) -> Outcome<Datum> {
+        let Datum::Tensor(value) = *result else { return Ok(result.clone()) };
+        let long = self.graph.ty(value).shape.clone();
+        let short =
+            long.iter().map(|it| self.abbreviated(it, MAX_RESULT_ATOMS)).collect::<Outcome<SmallVec<[_; 8]>>>()?;
+        Ok(if *short == *long { value } else { self.graph.reshape(value, &short)? }.into())
     }
 
     /// The number that every element of a value is, if that follows from how it is made.
@@ -145,7 +157,7 @@ impl Session<'_> {
 /// Follows one element up the graph.
 struct Tracer<'a, 'l> {
     session: &'a mut Session<'l>,
-    /// The symbols that it makes are signed, but for one of this name.
+    /// The symbols that it makes may be signed, but not one of this name.
     unsigned: Option<Arc<str>>,
     effort: u32,
     depth: u32,
@@ -170,17 +182,26 @@ impl<'a, 'l> Tracer<'a, 'l> {
             _ => {
                 // The names stay taken, so that none can mean one thing in one typing and another in the next.
                 self.session.close(mark);
-                let graph = &mut self.session.graph;
-                let flat = graph.reshape(value, &[graph.ty(value).count()])?;
-                let element = graph.read(flat, vec![Expr::from(position).into()], None)?.cast(DType::I64)?;
-                let number = graph.structured(&[], &element, Schedule::Plain)?;
-                let symbol = |name| {
-                    if self.unsigned.as_ref() == Some(&name) { Symbol::extent(name) } else { Symbol::signed(name) }
-                };
-                self.session.measure(number, symbol)?
+                self.source(value, position)?
             }
         };
         self.session.staging.measured.insert((value, position), found.clone());
+        Ok(found)
+    }
+
+    /// Measures an element. One that follows from shapes alone, as through floats, is hoped not to be negative.
+    fn source(&mut self, value: Value, position: usize) -> Outcome<Expr> {
+        let Session { graph, staging, .. } = &mut *self.session;
+        let is_hoped = !staging.assumptions.is_cautious && follows_from_shapes(graph, value);
+        let flat = graph.reshape(value, &[graph.ty(value).count()])?;
+        let element = graph.read(flat, vec![Expr::from(position).into()], None)?.cast(DType::I64)?;
+        let number = graph.structured(&[], &element, Schedule::Plain)?;
+        let symbol = |name| match is_hoped || self.unsigned.as_ref() == Some(&name) {
+            true => Symbol::extent(name),
+            false => Symbol::signed(name),
+        };
+        let found = self.session.measure(number, symbol)?;
+        self.session.staging.hopes.extend(is_hoped.then(|| Guard::AtMost(Expr::ZERO, found.clone())));
         Ok(found)
     }
 
@@ -235,6 +256,18 @@ impl Elements for Tracer<'_, '_> {
     fn element(&mut self, read: &Read, position: usize) -> Option<Scalar> {
         self.at(read.value(), position)
     }
+}
+
+/// Whether a value is computed, in a few steps, from nothing but constants and extents.
+fn follows_from_shapes(graph: &Graph, value: Value) -> bool {
+    let (mut steps, mut meets_data) = (0..MAX_DEPTH, false);
+    graph.postorder(&[value], |it| {
+        let is_unknown = graph.contents(it).is_none();
+        meets_data |=
+            is_unknown && (graph.kind(it).is_none_or(|kind| kind.control().is_some()) || steps.next().is_none());
+        Some(it).filter(|_| is_unknown && !meets_data)
+    });
+    !meets_data
 }
 
 /// A signed symbol that was measured from an i32 has lost that range, so it is passed on as an i64.

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use tenon_ir::{Op, Touch, Value};
 
 use crate::Datum;
+use crate::twins::Twins;
 
 /// A fact's function and arguments.
 pub type Question = (usize, SmallVec<[Datum; 2]>);
@@ -48,6 +49,7 @@ pub struct Memory {
     pub facts: Vec<Fact>,
     /// The loops and open body of structured ops.
     pub opened: FxHashMap<Value, [Datum; 2]>,
+    pub twins: Twins,
     /// Positions in `facts`, so that looking one up copies no arguments.
     positions: HashTable<usize>,
     /// For each value, who has seen its operands and who its users.

@@ -123,20 +123,21 @@ impl<'l> Session<'l> {
                 |name| signature.attribute(name).ok_or_else(|| Stop::failed(signature.no_such_attribute(name)));
             let given =
                 attributes.into_iter().map(|(name, value)| Ok((position(name)?, value))).collect::<Outcome<_>>()?;
-            self.draft_named(operator.0, operands, given).inspect_err(|stop| {
+            let results = self.draft_named(operator.0, operands, given).inspect_err(|stop| {
                 if let Stop::Failed(fault) | Stop::Refused(fault) = stop
                     && !fault.shown
                 {
                     self.diagnose(operands, fault.sure);
                 }
-            })
+            })?;
+            let results = results.list().unwrap_or(std::slice::from_ref(&results));
+            results.iter().map(|result| self.with_short_extents(result)).collect::<Outcome<_>>()
         };
         let results = call();
         self.staging.node = outer;
         let context =
             || format!("node `{node}` ({})", self.library.operators[operator.0].name.split('\'').next().unwrap_or(""));
-        let results = results.map_err(|stop| self.report(stop.within(context)))?;
-        Ok(results.list().map_or_else(|_| vec![results.clone()], <[_]>::to_vec))
+        results.map_err(|stop| self.report(stop.within(context)))
     }
 
     /// Makes a program of the graph and guards built so far, and starts afresh.

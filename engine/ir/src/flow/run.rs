@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Flow, Recurrence, Site, Step};
 use crate::memory::{Growth, out_of_memory};
-use crate::{Action, Bindings, DType, Error, Guard, Result, Shaped, Symbol, Tensor, Type, ensure};
+use crate::{Action, Bindings, DType, Error, Expr, Guard, Result, Shaped, Symbol, Tensor, Type, ensure};
 
 /// How many trips all the loops of one run may make, so that an endless one ends.
 const MAX_TRIPS: u64 = 1 << 24;
@@ -242,7 +242,8 @@ impl<D: Device> Machine<'_, D> {
             return Ok(());
         }
         let message = format!("${} is {value}, but must be from 0 to {}", symbol.name, symbol.max);
-        Err(self.surprise(site, message, None, std::slice::from_ref(symbol)))
+        let guard = (value < 0).then(|| Guard::AtMost(Expr::ZERO, symbol.clone().into()));
+        Err(self.surprise(site, message, guard.as_ref(), std::slice::from_ref(symbol)))
     }
 
     fn surprise(&self, site: &Site, message: String, guard: Option<&Guard>, suspects: &[Symbol]) -> Halt {

@@ -59,7 +59,10 @@ fn iterate(session: &mut Session, limit: &Datum, start: &Datum, first: &Datum, s
     };
     let anchors = session.close(mark);
     let local = defined_by(session, &anchors);
-    ensure!(local.is_empty() || !session.staging.assumptions.unroll, "the shapes in this loop vary from trip to trip");
+    ensure!(
+        anchors.is_empty() || !session.staging.assumptions.unroll,
+        "the shapes in this loop vary from trip to trip"
+    );
 
     let mut leave = Results::default();
     for &state in &inside[1..] {

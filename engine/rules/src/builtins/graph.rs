@@ -1,10 +1,11 @@
 //! Builtins that look at the graph. Each records what it saw, so that an edit there has the rule tried again.
 
 use smallvec::SmallVec;
-use tenon_ir::{Definition, Expr, Graph, Op, OpKind, Primitive, Schedule, Touch, Value, bail, ensure};
+use tenon_ir::{Definition, Expr, Op, OpKind, Primitive, Schedule, Touch, Value, bail, ensure};
 
 use super::builtins;
 use crate::stop::Outcome;
+use crate::twins::is_small_constant;
 use crate::{Datum, Session};
 
 builtins! {
@@ -74,7 +75,6 @@ fn upstream(session: &mut Session, tensor: Value, follow: &Datum) -> Outcome<Dat
 /// The same result of an older op that does the same thing to the same operands, or to equal small constants.
 fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     let (operands, graph) = (inputs(session, tensor)?, &session.graph);
-    let is_small_constant = |graph: &Graph, it| graph.operands(it).is_empty() && graph.contents(it).is_some();
     let rarest = operands.iter().copied().min_by_key(|&it| (is_small_constant(graph, it), graph.use_count(it)));
     let (Some(rarest), Definition::Result(op, position)) = (rarest, session.graph.definition(tensor)) else {
         return Ok(None);
@@ -82,17 +82,8 @@ fn twin(session: &mut Session, tensor: Value) -> Outcome<Option<Value>> {
     if used(session, rarest).map(|it| session.graph.use_count(it))? == 1 {
         return Ok(None);
     }
-    let (candidates, graph) = (users(session, rarest)?, &session.graph);
-    let equal = |(&a, &b): (&Value, &Value)| {
-        a == b || is_small_constant(graph, a) && graph.contents(a) == graph.contents(b) && graph.ty(a) == graph.ty(b)
-    };
-    let same = |&other: &Op| {
-        let other = graph.op(other);
-        other.operands.len() == operands.len()
-            && operands.iter().zip(&other.operands).all(equal)
-            && other.kind == graph.op(op).kind
-    };
-    Ok(candidates.into_iter().take_while(|&other| other < op).find(same).map(|other| graph.op(other).results[position]))
+    let older = session.memory.twins.older(&session.graph, op, rarest);
+    Ok(older.map(|older| session.graph.op(older).results[position]))
 }
 
 fn schedule<'s>(session: &'s Session, tensor: Value) -> &'s Schedule {

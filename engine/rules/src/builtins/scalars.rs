@@ -10,7 +10,7 @@ builtins! {
     known(_, condition) => condition.holds()?,
     assume(session, condition) => session.guess(condition)?,
     hope(session, condition) => session.hope(condition)?,
-    abbreviated(session, index) => session.abbreviated(index.index()?)?,
+    abbreviated(session, index, most) => session.abbreviated(index.index()?, most.count()?)?,
     is_static(_, index) => index.index()?.as_constant().is_some(),
     operation(_, index) => {
         index.index()?.operation().map(|(name, a, b)| Datum::from_iter([Datum::from(name), a.into(), b.into()]))
