@@ -152,7 +152,8 @@ def resized_image(d: Draft, mode: str) -> tuple[np.ndarray, list[int]]:
     height, width = d.extent(30, 100, 224) + 1, d.extent(45, 100, 640) + 1
     image = [d.batch(), d.randint(1, 3), height, width], [2, 3]
     others = ([1, 2, width], [2]), ([1, height, width, 3], [1, 2]), ([1, 2, 4, 5, width], [2, 3, 4])
-    shape, axes = image if d.chance(0.6) else d.choice(others)
+    # ONNX Runtime's cubic filter is sound only for the usual layout.
+    shape, axes = image if mode == "cubic" or d.chance(0.6) else d.choice(others)
     x = d.summable(*shape) if d.dtype == I32 else d.data(*shape)
     if mode != "nearest":
         # Positions are worked out in f32, and ONNX Runtime truncates integers where Tenon and PyTorch round.
