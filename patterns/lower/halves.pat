@@ -28,12 +28,18 @@ fn wide_inputs(v) = match [name(v), inputs(v)] {
   [_, xs] => [carried(x) for x in xs],
 }
 
+# A cast to the type that a value is said to have already rounds nothing.
+fn wide_results(v) = match v {
+  onnx.Cast(x; ..) | onnx.CastLike(x, _; ..) if dtype(x) == dtype(v) => [carried(x)],
+  _ => with_inputs(v, wide_inputs(v)),
+}
+
 rule carry_in_f32: real
   v
   if any(dtype(x) in [f16, bf16] for x in inputs(v))
   if any(is_carried(x) for x in inputs(v)) or starts_carrying(v)
   if wide_inputs(v) != inputs(v)
-  let pairs = zip(with_inputs(v, wide_inputs(v)), results(v))
+  let pairs = zip(wide_results(v), results(v))
   if all(dtype(wide) == dtype(old) or dtype(wide) == f32 and is_half(old) for [wide, old] in pairs)
   => [as_declared(wide, old) for [wide, old] in pairs]
 
