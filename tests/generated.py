@@ -115,7 +115,7 @@ def main() -> int:
     arguments.add_argument("pattern", nargs="?", default="", help="runs only the operators whose names match")
     arguments.add_argument("--tenon", default="target/debug/tenon")
     arguments.add_argument("--pipelines", nargs="+", default=["cpu"])
-    arguments.add_argument("--cases", type=int, default=4, help="how many cases of each operator")
+    arguments.add_argument("--cases", type=int, default=10, help="how many cases of each operator")
     arguments.add_argument("--first", type=int, default=0, help="the number of the first case")
     options = arguments.parse_args()
 
