@@ -3,12 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyMemoryError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 use tenon::{DType, Tensor, View};
 
@@ -121,14 +121,15 @@ pub fn names(dtype: DType) -> (&'static str, &'static str) {
 }
 
 fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<&Bound<'_, PyArrayDescr>> {
-    static KNOWN: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { PyOnceLock::new() }; _];
-    let make = || {
-        let name = names(dtype).1;
-        let found =
-            PyArrayDescr::new(py, name).or_else(|_| PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(name)?));
-        found.map(Bound::unbind)
-    };
-    Ok(KNOWN[dtype as usize].get_or_try_init(py, make)?.bind(py))
+    static KNOWN: [OnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { OnceLock::new() }; _];
+    if let Some(known) = KNOWN[dtype as usize].get() {
+        return Ok(known.bind(py));
+    }
+    // It is made before the cell is locked: an import lets other threads run, and one of them may fork.
+    let name = names(dtype).1;
+    let found =
+        PyArrayDescr::new(py, name).or_else(|_| PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(name)?))?;
+    Ok(KNOWN[dtype as usize].get_or_init(|| found.unbind()).bind(py))
 }
 
 fn from_descriptor(descriptor: &Bound<PyArrayDescr>) -> PyResult<DType> {

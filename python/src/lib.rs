@@ -64,6 +64,7 @@ impl Session {
         for rule in loaded.idle_rules() {
             model.py().import("warnings")?.call_method1("warn", (format!("the rule `{rule}` never fired"),))?;
         }
+        fill_lazy_tables(model.py())?;
         Ok(Session(loaded))
     }
 
@@ -139,6 +140,16 @@ impl Session {
         let inputs = values.into_iter().zip(model.inputs()).map(input).collect::<PyResult<_>>()?;
         Ok((model, inputs))
     }
+}
+
+/// Uses once all that a run uses of PyO3 and NumPy. Each fills its tables on first use, and lets other threads go on
+/// meanwhile; a child that one of those forked would wait for the table for ever.
+fn fill_lazy_tables(py: Python) -> PyResult<()> {
+    let zero = Tensor::from_slice(&[], &[0.0_f32]).map_err(|error| exception(error.into()))?;
+    let array = arrays::output(py, zero)?;
+    _ = (Input::new(&array, tenon::DType::F64)?.view(), array.cast::<PyMapping>());
+    _ = [py.get_type::<InvalidArgument>(), py.get_type::<InvalidModel>(), py.get_type::<RunFailed>()];
+    Ok(())
 }
 
 /// Runs without the interpreter lock, but takes it now and then so that a signal's handler can raise an exception.
