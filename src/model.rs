@@ -124,7 +124,8 @@ impl Model {
         &self.variants.inputs
     }
 
-    /// The name and declared type of each input that has an initialiser. It is a weight unless it is [fed](Model::feeding).
+    /// The name and declared type of each input that has an initialiser. It is a weight unless it is
+    /// [fed](Model::feeding).
     pub fn defaults(&self) -> &[(String, Type)] {
         if let Source::Onnx(model) = &self.shared.builder.source { &model.inputs().defaults } else { &[] }
     }

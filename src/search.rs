@@ -1,7 +1,7 @@
 //! The search for a program that suits the inputs of one run, and as many others as it can.
 //!
-//! Each time that a program turns out not to suit them, the model is typed again with the least knowledge that may help.
-//! What is learnt depends only on those inputs, so a run gives the same bits whatever ran before it.
+//! Each time that a program turns out not to suit them, the model is typed again with the least knowledge that may
+//! help. What is learnt depends only on those inputs, so a run gives the same bits whatever ran before it.
 
 use std::sync::Arc;
 

@@ -18,7 +18,8 @@ use crate::{Compiler, Error, Result, Source};
 const MAX_KEPT: usize = 16;
 
 /// Runs a variant on the inputs at hand. The flag says that it only answers a question about them.
-pub(crate) type Execute<'a, V> = &'a dyn Fn(&Variant, Context, bool) -> Result<Vec<V>, Halt>;
+pub(crate) type Execute<'a, V> = &'a dyn Fn(&Variant, Context, bool) -> Attempt<V>;
+type Attempt<V> = Result<Vec<V>, Halt>;
 
 /// Brings a value to the host.
 pub(crate) type Read<'a, V> = &'a dyn Fn(&V) -> tenon_ir::Result<Tensor>;
@@ -152,7 +153,7 @@ impl Variants {
         model: &OnnxModel,
         mut search: Search,
         inputs: &[&V],
-        execute: &dyn Fn(&Variant, bool) -> Result<Vec<V>, Halt>,
+        execute: &dyn Fn(&Variant, bool) -> Attempt<V>,
         read: Read<V>,
     ) -> Result<Vec<V>> {
         loop {

@@ -4,7 +4,7 @@
 # for any number of them:
 #
 # - A run `[x]` is all the slices of x.
-# - A ragged run `[rows, sizes, axis]` is `rows` cut into parts of those sizes, each with its first axis moved to `axis`.
+# - A ragged run `[rows, sizes, axis]` is `rows` cut into parts of those sizes, with their first axes moved to `axis`.
 # - In a loop, `[]` is the earlier trips' items.
 
 op onnx.SequenceEmpty(; dtype = none) since 11 = [[]]

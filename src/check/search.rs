@@ -56,7 +56,7 @@ enum Attempt {
     /// How far the match got.
     Missed(usize),
     Seen,
-    Held(Program, f64),
+    Held(Box<Program>, f64),
     Refuted(Box<Counterexample>, Option<Box<Sides>>),
 }
 
@@ -76,7 +76,7 @@ impl Search<'_> {
                 Attempt::Missed(progress) => progress,
                 Attempt::Seen => continue,
                 Attempt::Held(program, error) => {
-                    evidence.instances.push(program);
+                    evidence.instances.push(*program);
                     evidence.error = evidence.error.max(error);
                     usize::MAX
                 }
@@ -129,7 +129,7 @@ impl Search<'_> {
         let class = self.compiler.pipeline.library().rule_class(self.rule);
         match (self.try_data(program, Sides { before, after, class, max_steps: self.effort().steps }, seed), failure) {
             (Attempt::Held(program, _), Some(reason)) => {
-                Attempt::Refuted(Box::new(Counterexample { reason, program, inputs: Vec::new() }), None)
+                Attempt::Refuted(Box::new(Counterexample { reason, program: *program, inputs: Vec::new() }), None)
             }
             (attempt, _) => attempt,
         }
@@ -166,7 +166,7 @@ impl Search<'_> {
                 None => {}
             }
         }
-        errors.first().map_or(Attempt::Missed(0), |&error| Attempt::Held(program, error))
+        errors.first().map_or(Attempt::Missed(0), |&error| Attempt::Held(program.into(), error))
     }
 
     fn shrink(&self, mut tape: Tape, mut found: (Box<Counterexample>, Option<Box<Sides>>)) -> Box<Counterexample> {

@@ -18,7 +18,7 @@ use crate::tensor::ExternalData;
 /// An ONNX model, not yet tied to any definition of its operators.
 #[derive(Debug)]
 pub struct OnnxModel {
-    inputs: Inputs,
+    inputs: Box<Inputs>,
     pub(crate) main: Body,
     /// The model's own functions, by the name of the operator that calls each.
     pub(crate) functions: Arc<FxHashMap<String, Function>>,
@@ -95,7 +95,12 @@ impl OnnxModel {
         main.check_closed()?;
         let functions =
             model.functions.into_iter().map(|function| decoder.function(function)).collect::<Result<_, _>>()?;
-        Ok(OnnxModel { inputs, main, functions: Arc::new(functions), mapped: external.mappings.into_weights() })
+        Ok(OnnxModel {
+            inputs: inputs.into(),
+            main,
+            functions: Arc::new(functions),
+            mapped: external.mappings.into_weights(),
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! What typing does about values that are known only at run time.
 //!
-//! An integer that is only an extent or a position is [measured](crate::measure): it becomes a new symbol. For any other
-//! value, typing stops with a *question*. The caller computes the value and types the model again with the answer, and
-//! that program checks at run time that the answer still holds. Symbols and questions are named after their nodes, so a
-//! name means the same thing each time.
+//! An integer that is only an extent or a position is [measured](crate::measure): it becomes a new symbol. For any
+//! other value, typing stops with a *question*. The caller computes the value and types the model again with the
+//! answer, and that program checks at run time that the answer still holds. Symbols and questions are named after their
+//! nodes, so a name means the same thing each time.
 
 use std::sync::Arc;
 
