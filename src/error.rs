@@ -42,6 +42,13 @@ pub enum Error {
 /// A result with the library's error.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+impl Error {
+    /// Whether the cause is a lack of memory, and not a fault of the model or its inputs.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.to_string().contains(tenon_ir::memory::OUT_OF_MEMORY)
+    }
+}
+
 impl From<Halt> for Error {
     fn from(halt: Halt) -> Error {
         match halt {

@@ -28,8 +28,6 @@ pub struct Exported {
     pub reports: Vec<StepReport>,
     /// The operator of each node that rules could not see.
     pub kept: Vec<String>,
-    /// What users' rules were told about shapes, although the model also runs where it does not hold.
-    pub assumptions: Vec<String>,
     written: Written,
 }
 
@@ -50,13 +48,8 @@ impl Exporter {
     pub fn export(&self, path: &Path, opset: Option<u32>) -> Result<Exported> {
         let model = Editable::read(path)?;
         let mut exposed = model.expose(&|| self.compiler.session());
-        let machine = &[("guessed_shapes", i64::from(!exposed.guesses.is_empty()))];
-        let options = RunOptions {
-            part: Part::Before(LAST_STEP),
-            outside: &exposed.kept_operators,
-            machine,
-            ..RunOptions::default()
-        };
+        let options =
+            RunOptions { part: Part::Before(LAST_STEP), outside: &exposed.kept_operators, ..RunOptions::default() };
         let mut reports = self.compiler.optimize(&mut exposed.program, options)?;
         self.evaluate_globals(&mut exposed.program.graph)?;
 
@@ -80,10 +73,7 @@ impl Exporter {
             tenon_ir::bail!("the result cannot be written as ONNX: {first}{newer}")
         };
         reports.extend(last);
-        let library = self.compiler.pipeline.library();
-        let has_users_rules = reports.iter().flat_map(|it| it.firings.keys()).any(|&it| !library.is_stock_rule(it));
-        let assumptions = exposed.guesses.iter().filter(|_| has_users_rules).map(ToString::to_string).collect();
-        Ok(Exported { opset, reports, kept: exposed.kept_operators, assumptions, written })
+        Ok(Exported { opset, reports, kept: exposed.kept_operators, written })
     }
 
     fn write(&self, model: &Editable, mut exposed: Exposed, opset: u32) -> Result<(Written, Vec<StepReport>)> {

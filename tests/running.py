@@ -1,10 +1,12 @@
 """Runs an ONNX model through the `tenon` command, or through ONNX Runtime."""
 
 import copy
+import functools
 import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -39,18 +41,27 @@ def run_tenon(tenon: str, model: onnx.ModelProto, inputs: Tensors, pipeline: str
 
 
 def run_onnxruntime(model: onnx.ModelProto, inputs: Tensors) -> list[np.ndarray]:
-    """Each node runs as it is written, with no optimisation."""
+    return onnxruntime_runner(model)(inputs)
+
+
+def onnxruntime_runner(model: onnx.ModelProto) -> Callable[[Tensors], list[np.ndarray]]:
+    """Each node runs as it is written, with no optimisation, and no memory is planned by the declared shapes."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    try:
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0).run(None, inputs)
-    except Exception as error:  # Its errors have no base of their own.
-        raise Refused(str(error)) from error
+    options.intra_op_num_threads, options.enable_mem_reuse, options.enable_mem_pattern = 1, False, False
+    load = functools.cache(lambda: onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0))
+
+    def run(inputs: Tensors) -> list[np.ndarray]:
+        try:
+            return load().run(None, inputs)
+        except Exception as error:  # Its errors have no base of their own.
+            raise Refused(str(error)) from error
+
+    return run
 
 
 def with_unknown_extents(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -34,8 +34,8 @@ rule raise_reshape: exact
   reshape(x, extents)
   if opset >= 14 or not 0 in extents
   => match constant_target(x, extents) {
-    none => onnx.Reshape(x, as_operand(extents); allowzero = if opset >= 14 then 1 else 0),
-    target => onnx.Reshape(x, as_operand(target)),
+    target if target != none let new = onnx.Reshape(x, as_operand(target)) if shape(new) is extents => new,
+    _ => onnx.Reshape(x, as_operand(extents); allowzero = if opset >= 14 then 1 else 0),
   }
 
 rule raise_transpose: exact

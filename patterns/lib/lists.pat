@@ -41,17 +41,19 @@ fn interleave(axes, on_axes, on_others) = {
     for a in range(len(axes) + len(others))]
 }
 
-# The shape that two shapes broadcast to. A symbolic extent is taken not to be 1.
+# The shape that two shapes broadcast to. Where a run will check it, a symbolic extent is taken not to be 1.
 fn broadcast_shape(a, b) =
   if len(a) < len(b) then broadcast_shape(b, a)
   else if drop(a, len(a) - len(b)) is b then a
   else [
-    if m is 1 then n else if n is 1 then m else {
+    if m is 1 then n else if n is 1 then m else unguarded_broadcast(m, n) ?? {
       require assume(m == n), ["the shapes ", a, " and ", b, " do not broadcast"];
       if is_static(n) then n else m
     }
     for [m, n] in zip(a, [..repeat(1, len(a) - len(b)), ..b])
   ]
+
+fn unguarded_broadcast(m, n) = if can_guard() or is_static(m) and is_static(n) then none else broadcast_extent(m, n)
 
 # The indices into a shape that broadcasts to these loops. Check that it does with `broadcast_shape`: its guard is what
 # compiles a variant when a symbolic extent turns out to be 1.

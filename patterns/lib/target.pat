@@ -33,6 +33,8 @@ param max_bindings = 8
 param max_binding_bytes = 128 MiB
 param workgroup_memory = 16 KiB
 
-# For `--emit onnx`: the opset that is being written, and 1 if some extents rest on a guess that no run will check.
+# For `--emit onnx`: the opset that is being written.
 param opset = 7
+
+# No extent that a rule sees rests on a guess that no run will check, so a rule that tests this always goes on.
 param guessed_shapes = 0

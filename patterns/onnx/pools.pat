@@ -72,9 +72,11 @@ fn pool_counts(space, window, strides, dilations, before, after, ceil_mode) = {
       let [padded, span] = [before[a] + n + after[a], window_span(window[a], dilations[a])];
       # ONNX's shape inference and ONNX Runtime round toward zero, which is up for a window longer than the image.
       let rounds_up = ceil_mode != 0 or known(padded < span);
-      let [count] = window_counts(
-        [if rounds_up then padded + strides[a] - 1 else padded], [window[a]], [strides[a]], [dilations[a]]);
-      if rounds_up then min(count, ceil_div(n + before[a], strides[a])) else count
+      let count = length -> window_counts([length], [window[a]], [strides[a]], [dilations[a]])[0];
+      if rounds_up then min(count(padded + strides[a] - 1), ceil_div(n + before[a], strides[a]))
+      else if can_guard() then count(padded)
+      else if strides[a] == 1 then padded - span + 1
+      else count(max(padded, span)) - max(span - padded, 0) // strides[a]
     }
     for [a, n] in enumerate(space)
   ]

@@ -33,18 +33,31 @@ op onnx.Shape(x; start = 0, end = none) since 1 = {
 op onnx.Size(x) since 1 = literal(i64, [], [count(x)])
 
 op onnx.Reshape(x, shape; allowzero = 0) since 5 = {
-  let given = [target_extent(x, axis, n, allowzero) for [axis, n] in enumerate(extents(shape))];
+  let wanted = extents(shape);
+  let is_literal = allowzero == 1 or is_forced(x, wanted);
+  let given = [target_extent(x, axis, n, is_literal) for [axis, n] in enumerate(wanted)];
   let others = without(given, [-1]);
-  require len(given) <= len(others) + 1 and all(n >= 0 for n in others), [extents(shape), " is not a shape"];
+  require len(given) <= len(others) + 1 and all(n >= 0 for n in others), [wanted, " is not a shape"];
   require len(given) == len(others) or prod(others) > 0, "the extent -1 is ambiguous when another is 0";
   reshape(x, [if n is -1 then count(x) // prod(others) else n for n in given])
 }
 
-# Zero copies the operand's extent, so a symbolic extent that is not that one is taken not to be zero.
-fn target_extent(x, axis, n, allowzero) =
-  if allowzero == 1 or n is -1 or axis < rank(x) and shape(x)[axis] is n then n
-  else if n is 0 then shape(x)[axis]
-  else { require n > 0, [n, " is not an extent"]; n }
+# Whether a target's one symbolic extent is right even if it is zero, since no other could make up the count.
+fn is_forced(x, target) = match [n for n in target if not (is_static(n) and n > 0)] {
+  [n] => not is_static(n) and known(count(x) == prod(target)),
+  _ => false,
+}
+
+# Zero copies the operand's extent, unless it is literal, and -1 is whatever is left. A symbolic extent is most likely
+# neither.
+fn target_extent(x, axis, n, is_literal) =
+  if n is -1 or axis < rank(x) and shape(x)[axis] is n then n
+  else if not is_literal and axis < rank(x) then
+    (if assume(n > 0) then n else if known(n >= 0) or assume(n == 0) then shape(x)[axis] else whatever_is_left(n))
+  else if not assume(n >= 0) then whatever_is_left(n)
+  else { require is_literal or n > 0, ["the extent 0 copies an axis that ", x, " lacks"]; n }
+
+fn whatever_is_left(n) = { require n == -1, [n, " is not an extent"]; -1 }
 
 op onnx.Flatten(x; axis = 1) since 1 = reshape(x, [prod(take(shape(x), axis)), prod(drop(shape(x), axis))])
 
@@ -56,8 +69,9 @@ op onnx.Squeeze(x, axes?) since 13 = {
 }
 op onnx.Squeeze(x; axes = none) since 1 = onnx.Squeeze(x, as_operand(axes))
 
-# A symbolic extent is taken to be more than 1.
-fn is_one(n) = if is_static(n) then n == 1 else not assume(n > 1)
+# A symbolic extent is taken to be more than 1, if a run will check that.
+fn is_one(n) = if not is_static(n) and (if can_guard() then assume(n > 1) else known(n > 1)) then false
+  else required_constant(n) == 1
 
 op onnx.Unsqueeze(x, axes) since 13 = {
   let added = wrap_all(elements(axes), rank(x) + len(elements(axes)));
@@ -72,8 +86,16 @@ op onnx.Gather(x, indices; axis = 0) since 1 = gather(x, indices; axis = wrap(ax
 # As in ONNX Runtime, an operand that adds nothing need not fit the others.
 op onnx.Concat(..xs; axis) since 4 = {
   let full = [x for x in xs if not (shape(x) is [0] or rank(x) == rank(xs[0]) and shape(x)[wrap(axis, rank(x))] is 0)];
-  let parts = if len(full) == 0 then xs else full;
+  let length = x -> shape(x)[wrap(axis, rank(x))];
+  let must_fit = can_guard() or all(known(length(x) > 0) for x in full) or assume(can_join(full, axis));
+  let fitting = if must_fit then full else [x for x in full if assume(length(x) > 0)];
+  let parts = if len(fitting) == 0 then xs else fitting;
   concat(..parts; axis = wrap(axis, rank(parts[0])))
+}
+
+fn can_join(xs, axis) = {
+  let others = x -> splice(shape(x), wrap(axis, rank(x)), []);
+  all(others(x) == others(xs[0]) for x in xs)
 }
 
 op onnx.Slice(x, starts, ends, axes?, steps?) since 10 = {

@@ -8,7 +8,6 @@ param max_elements = 64
 
 rule hoist_shape: exact
   v
-  if guessed_shapes == 0
   let elements = contents(v)
   if not elements is none and len(elements) <= max_elements and not name(v) in ["constant", "literal"]
   => literal(dtype(v), shape(v), elements)

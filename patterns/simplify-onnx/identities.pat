@@ -1,8 +1,5 @@
 # Drops the nodes that do nothing, and merges those that undo or repeat each other.
 
-# Whether two tensors surely have one shape. A guess is checked when Tenon runs a model, but not in a written file.
-fn has_shape_of(y, x) = guessed_shapes == 0 and shape(y) == shape(x)
-
 rule drop_identity: exact
   onnx.Identity(x) if x != none => x
 
@@ -27,11 +24,11 @@ rule drop_neutral_operand: exact
 
 rule drop_same_shape: exact
   y @ (onnx.Reshape(x, _; ..) | onnx.Expand(x, _) | onnx.Flatten(x; ..) | onnx.Tile(x, _) | onnx.Concat(x; ..))
-  if has_shape_of(y, x)
+  if shape(y) == shape(x)
   => x
 
 rule drop_whole_slice: exact
-  y @ onnx.Slice(x, _, _, _, (none | 1)) if has_shape_of(y, x) => x
+  y @ onnx.Slice(x, _, _, _, (none | 1)) if shape(y) == shape(x) => x
 
 rule drop_empty_pad: exact
   onnx.Pad(x, 0, _, _; mode = _) => x

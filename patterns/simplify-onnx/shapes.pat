@@ -2,7 +2,7 @@
 
 rule fold_known_node: exact
   v
-  if not name(v) in ["constant", "literal"] and (guessed_shapes == 0 or is_constant(v))
+  if not name(v) in ["constant", "literal"]
   let elements = contents(v)
   if not elements is none and all(sort_of(e) != "scalar" and (sort_of(e) != "index" or is_static(e)) for e in elements)
   # A quantised weight stays one, however small.
@@ -11,7 +11,7 @@ rule fold_known_node: exact
 
 rule fold_reshape_target: exact
   y @ onnx.Reshape(x, given; allowzero = _)
-  if guessed_shapes == 0 and not is_constant(given)
+  if not is_constant(given)
   let target = constant_target(x, shape(y))
   if target != none
   let new = onnx.Reshape(x, as_operand(target))
@@ -20,7 +20,6 @@ rule fold_reshape_target: exact
 
 rule merge_reshape_nodes: exact
   y @ onnx.Reshape(onnx.Reshape(x, _; ..) | onnx.Flatten(x; ..) | onnx.Squeeze(x, _) | onnx.Unsqueeze(x, _), _; ..)
-  if guessed_shapes == 0
   let target = constant_target(x, shape(y))
   if target != none
   let new = onnx.Reshape(x, as_operand(target))

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyMemoryError, PyTypeError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tenon::{DType, Tensor, View};
@@ -60,9 +60,8 @@ impl<'py> Input<'py> {
     }
 }
 
-/// An array that owns the tensor's elements.
+/// An array that owns the elements of a tensor, which must be [unshared](Tensor::unshared).
 pub fn output(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let tensor = tensor.unshared().map_err(|error| PyMemoryError::new_err(error.0))?;
     let (descriptor, (mut shape, mut bytes)) = (descriptor(py, tensor.dtype())?.clone(), tensor.into_parts());
     let data = bytes.as_mut_ptr().cast();
     let owner = Bound::new(py, Elements { _bytes: bytes })?;

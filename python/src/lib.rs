@@ -23,6 +23,7 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 import_exception!(tenon.errors, InvalidArgument);
 import_exception!(tenon.errors, InvalidModel);
+import_exception!(tenon.errors, OutOfMemory);
 import_exception!(tenon.errors, RunFailed);
 
 /// A name, and unless they are unknown, ONNX's name for the element type and the extents.
@@ -54,7 +55,7 @@ impl Session {
             Options { target, threads, precision, pipeline, patterns, adapter, fetch, seed, ..Options::default() };
         let loaded = if let Ok(bytes) = model.cast::<PyBytes>() {
             let bytes =
-                tenon::ir::memory::concatenated(&[bytes.as_bytes()]).map_err(|it| PyMemoryError::new_err(it.0))?;
+                tenon::ir::memory::concatenated(&[bytes.as_bytes()]).map_err(|it| OutOfMemory::new_err(it.0))?;
             model.py().detach(|| Model::from_bytes(bytes, &options))
         } else {
             let path: PathBuf = model.extract()?;
@@ -82,7 +83,9 @@ impl Session {
         let (model, inputs) = self.inputs_from(input_feed)?;
         let views: Vec<_> = inputs.iter().map(Input::view).collect();
         let outputs = py.detach(|| run_until_signal(&model, &views))?.into_iter();
-        let outputs = outputs.map(|output| arrays::output(py, output)).collect::<PyResult<Vec<_>>>()?;
+        let outputs = outputs
+            .map(|it| arrays::output(py, it.unshared().map_err(|error| exception(error.into()))?))
+            .collect::<PyResult<Vec<_>>>()?;
         if wanted.is_empty() { PyList::new(py, outputs) } else { PyList::new(py, wanted.iter().map(|&n| &outputs[n])) }
     }
 
@@ -133,7 +136,7 @@ impl Session {
         let values = model.arrange(named).map_err(exception)?;
         let input = |(value, (name, ty)): (&Bound<'py, PyAny>, &(String, Type))| {
             Input::new(value, ty.dtype).map_err(|error| match error.is_instance_of::<PyMemoryError>(value.py()) {
-                true => error,
+                true => OutOfMemory::new_err(format!("input `{name}`: {error}")),
                 false => InvalidArgument::new_err(format!("input `{name}`: {error}")),
             })
         };
@@ -181,6 +184,7 @@ fn exception(error: Error) -> PyErr {
     let cause = std::error::Error::source(&error).and_then(|it| it.downcast_ref::<std::io::Error>());
     match (&error, cause.and_then(std::io::Error::raw_os_error)) {
         (_, Some(number)) => PyOSError::new_err((number, message)),
+        _ if error.is_out_of_memory() => OutOfMemory::new_err(message),
         (Error::Input(_), _) => InvalidArgument::new_err(message),
         (Error::Run(_), _) => RunFailed::new_err(message),
         _ => InvalidModel::new_err(message),

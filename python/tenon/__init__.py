@@ -2,7 +2,7 @@
 
 from ._native import VERSION as __version__
 from ._native import adapters
-from .errors import Error, InvalidArgument, InvalidModel, RunFailed
+from .errors import Error, InvalidArgument, InvalidModel, OutOfMemory, RunFailed
 from .options import ExecutionMode, GraphOptimizationLevel, SessionOptions, get_available_providers
 from .session import InferenceSession, NodeArg
 
@@ -14,6 +14,7 @@ __all__ = [
     "InvalidArgument",
     "InvalidModel",
     "NodeArg",
+    "OutOfMemory",
     "RunFailed",
     "SessionOptions",
     "__version__",

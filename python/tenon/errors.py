@@ -15,3 +15,7 @@ class InvalidArgument(Error, ValueError):
 
 class RunFailed(Error, RuntimeError):
     """A run failed, as for an index that is out of range."""
+
+
+class OutOfMemory(RunFailed, MemoryError):
+    """There was not enough memory to load or run a model. A session still works afterwards."""

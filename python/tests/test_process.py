@@ -53,8 +53,8 @@ expected = model.run(None, few)
 limit_memory(50 << 20)
 try:
     model.run(None, many)
-except (tenon.RunFailed, MemoryError) as error:
-    assert "memory" in str(error), error
+except tenon.OutOfMemory:
+    pass
 else:
     raise AssertionError("there was enough memory")
 np.testing.assert_equal(model.run(None, few), expected)

@@ -190,6 +190,9 @@ pub struct Explain {
     /// For a fact, the last step to run first [default: none]
     #[arg(long, value_name = "STEP")]
     pub after: Option<String>,
+    /// Look at the model as rules see it when it is written as ONNX
+    #[arg(long)]
+    pub exported: bool,
     #[command(flatten)]
     pub common: Common,
 }

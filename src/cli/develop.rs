@@ -80,9 +80,6 @@ fn export(arguments: &Opt, options: &Options, path: &Path, out: &mut impl Write)
         let counts = Vec::from_iter(counts.iter().map(|(operator, count)| format!("{operator} {count}")));
         eprintln!("note: rules could not see these nodes, which are kept as they are: {}", counts.join(", "));
     }
-    if !exported.assumptions.is_empty() {
-        eprintln!("note: your rules were given shapes that assume {}", exported.assumptions.join(" and "));
-    }
     while_showing("writing", || exported.save(path))?;
     if arguments.timing {
         print_steps(compiler, &reports);

@@ -80,9 +80,10 @@ fn describe(Subject { rule, file, .. }: &Subject, finding: &Finding, out: &mut i
 pub fn explain(arguments: &Explain, out: &mut impl Write) -> Outcome {
     let (options, node) = (arguments.common.options()?, arguments.node.as_deref());
     let compiler = Compiler::new(&options)?;
-    let program = match compiler.import(&Source::read(&arguments.model)?.fetching(&options.fetch)?) {
+    let import = || compiler.import(&Source::read(&arguments.model)?.fetching(&options.fetch)?);
+    let program = match if arguments.exported { compiler.expose(&arguments.model) } else { import() } {
         // Rules still run on such a model when it is written as ONNX.
-        Err(crate::Error::Onnx(error)) => {
+        Err(crate::Error::Onnx(error)) if !arguments.exported => {
             eprintln!("note: this is about the part that `--emit onnx` rewrites, since {error}");
             compiler.expose(&arguments.model)?
         }

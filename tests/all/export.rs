@@ -112,13 +112,71 @@ fn symbolic_extents_are_computed_from_the_inputs() {
     assert_eq!(found[0].get(0).to_f64(), 21.0 - 4.0 + 2.0);
 }
 
-/// Typing guesses that two symbols which meet in a broadcast are equal. Nothing checks that in a written file.
 #[test]
 fn simplifying_keeps_a_broadcast_that_only_a_run_shows() {
     let folder = Folder::new();
     let graph = Graph::default().input("a", &["m"]).input("b", &["n"]).node("size Shape b").node("y Expand a size");
     export(&folder, graph.model(13), "", "--pipeline simplify-onnx").succeeds();
     assert_same(&folder, &[&floats(&[1], &[2.0]), &noise("b", &[5])]);
+}
+
+#[test]
+fn one_name_on_two_axes_promises_nothing() {
+    let folder = Folder::new();
+    let graph = Graph::default().input("a", &["n"]).input("b", &["n"]).node("size Shape b").node("y Expand a size");
+    export(&folder, graph.model(13), "", "--pipeline simplify-onnx").succeeds();
+    assert_same(&folder, &[&floats(&[1], &[2.0]), &noise("b", &[5])]);
+}
+
+#[test]
+fn what_a_node_requires_is_still_used() {
+    let folder = Folder::new();
+    let nodes = ["product MatMul a b", "size Shape b", "same Expand a size", "y Mul same product"];
+    let graph = nodes.into_iter().fold(Graph::default().input("a", &["m"]).input("b", &["n"]), Graph::node);
+    export(&folder, graph.model(13), "", "--pipeline simplify-onnx").succeeds();
+    assert_eq!(occurrences(&folder, "Expand"), 0);
+    assert_same(&folder, &[&noise("a", &[5]), &noise("b", &[5])]);
+}
+
+#[test]
+fn a_position_that_is_negative_counts_from_the_end() {
+    let (folder, last) = (Folder::new(), Tensor::from_slice(&[1], &[i64::MAX]).unwrap());
+    let graph = Graph::default().input("x", &["m"]).input("z", &["n"]).weight("last", &last);
+    let model = graph.node("size Shape z").node("from Neg size").node("y Slice x from last").model(13);
+    export(&folder, model, "", "--pipeline simplify-onnx").succeeds();
+    [0, 2, 7].into_iter().for_each(|length| assert_same(&folder, &[&noise("x", &[5]), &noise("z", &[length])]));
+}
+
+#[test]
+fn an_empty_cache_need_not_fit_what_is_appended_to_it() {
+    let folder = Folder::new();
+    let graph = Graph::default().input("past", &["a", "m"]).input("new", &["b", "n"]);
+    let nodes = ["all Concat past new axis=1", "rows Shape past end=1", "size Shape all end=1", "y Sub size rows"];
+    export(&folder, nodes.into_iter().fold(graph, Graph::node).model(15), "", "--pipeline simplify-onnx").succeeds();
+    assert_same(&folder, &[&noise("past", &[1, 0]), &noise("new", &[3, 2])]);
+}
+
+#[test]
+fn a_default_is_folded_only_in_a_file_too_old_to_let_it_be_fed() {
+    let folder = Folder::new();
+    let graph = Graph::default().input("x", &["n"]).input("gain", &["1"]).weight("gain", &floats(&[1], &[1.0]));
+    for (version, mentions) in [(4, 3), (3, 0)] {
+        let model = Message(graph.clone().node("y Mul x gain").model(8)).integer(1, version).0;
+        export(&folder, model, "", "--pipeline simplify-onnx").succeeds();
+        assert_eq!(occurrences(&folder, "gain"), mentions);
+    }
+}
+
+#[test]
+fn a_rule_that_would_need_a_guard_does_not_fire() {
+    let folder = Folder::new();
+    let rule = "rule it: exact onnx.Neg(x) if assume(shape(x)[0] == 1) => -reduce_sum(x; axes = [0]) + 0 * x";
+    for (extent, sums) in [("1", 1), ("n", 0)] {
+        export(&folder, Graph::default().input("x", &[extent]).node("y Neg x").model(13), rule, "").succeeds();
+        assert_eq!(occurrences(&folder, "ReduceSum"), sums);
+    }
+    let explained = folder.tenon("explain in.onnx --patterns it.pat --rule it --exported").succeeds();
+    assert_contains(&explained, "which a written model cannot check");
 }
 
 #[test]

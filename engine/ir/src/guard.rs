@@ -25,6 +25,19 @@ impl Guard {
         }
     }
 
+    /// Whether one of some others shows that it holds.
+    pub fn follows_from(&self, facts: &[Guard]) -> bool {
+        let slack = |guard: &Guard| guard.sides()[1] - guard.sides()[0];
+        let own = slack(self);
+        let implies = |fact: &Guard| match (self, fact, slack(fact)) {
+            (Guard::Equal(..), Guard::Equal(..), zero) => own == zero || own == -&zero,
+            (Guard::AtMost(..), Guard::Equal(..), zero) => zero.is_at_most(&own) || (-&zero).is_at_most(&own),
+            (Guard::AtMost(..), Guard::AtMost(..), least) => least.is_at_most(&own),
+            (Guard::Equal(..), Guard::AtMost(..), _) => false,
+        };
+        facts.contains(self) || (!own.overflowed() && facts.iter().any(implies))
+    }
+
     /// The symbols that it mentions.
     pub fn symbols(&self) -> Vec<Symbol> {
         let mut symbols = Vec::new();

@@ -7,9 +7,12 @@ use crate::{Error, Result};
 /// More than a step of compilation or a stretch of trips allocates in small pieces.
 const HEADROOM: usize = 32 << 20;
 
+/// What the message has, wherever in a load or a run an allocation has failed.
+pub const OUT_OF_MEMORY: &str = "out of memory";
+
 /// The error for an allocation that failed.
 pub fn out_of_memory(bytes: usize) -> Error {
-    Error(format!("out of memory: cannot allocate {bytes} bytes"))
+    Error(format!("{OUT_OF_MEMORY}: cannot allocate {bytes} bytes"))
 }
 
 /// An empty list with room for so many items.

@@ -20,6 +20,8 @@ pub struct Program {
     pub guards: Vec<Guard>,
     /// What it assumes, by a guard or the range of a symbol, only to be simpler: it can be typed without these.
     pub hopes: Vec<Guard>,
+    /// Whether nothing will check the guards. Then they hold for every valid input, and rules may add none.
+    pub is_unguarded: bool,
     /// The modules that the model's nodes were exported from, as far as its file says.
     pub modules: Modules,
 }
@@ -53,6 +55,7 @@ impl Program {
             output_names: self.output_names.clone(),
             guards: self.guards.clone(),
             hopes: self.hopes.clone(),
+            is_unguarded: self.is_unguarded,
             modules: Modules::default(),
         }
     }

@@ -78,16 +78,8 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
-    /// The type of a value that declares its rank.
-    pub fn input_type(&mut self, input: &proto::ValueInfo) -> Result<Type, Error> {
-        match self.declared_type(input)? {
-            (ty, true) => Ok(ty),
-            _ => Err(Error::Unsupported(format!("`{}` declares no rank", input.name))),
-        }
-    }
-
     /// A new symbol whose name is an identifier close to the wanted one.
-    pub fn fresh(&mut self, wanted: &str) -> Expr {
+    fn fresh(&mut self, wanted: &str) -> Expr {
         let mut name = wanted.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         while !self.names.insert(name.clone()) {
             name = format!("{name}_{}", self.names.len());
@@ -96,7 +88,7 @@ impl Symbols {
     }
 
     /// The type of a value, and whether it declares its rank.
-    fn declared_type(&mut self, input: &proto::ValueInfo) -> Result<(Type, bool), Error> {
+    pub fn declared_type(&mut self, input: &proto::ValueInfo) -> Result<(Type, bool), Error> {
         let Some(tensor) = proto::Type::decode(input.ty.clone()).unwrap_or_default().tensor_type else {
             return Err(Error::Unsupported(format!(
                 "input `{}` must be a tensor: sequences, maps and optionals are not supported as inputs",
@@ -116,7 +108,7 @@ impl Symbols {
         Ok((Type::new(dtype(tensor.elem_type, &input.name)?, extents), tensor.shape.is_some()))
     }
 
-    fn for_axis(&mut self, input: &str, axis: usize) -> Expr {
+    pub fn for_axis(&mut self, input: &str, axis: usize) -> Expr {
         self.fresh(&format!("{input}_{axis}"))
     }
 }

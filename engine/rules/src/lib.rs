@@ -21,6 +21,7 @@ mod staging;
 mod stop;
 mod text;
 mod twins;
+mod unguarded;
 
 pub use builtins::builtin_names;
 pub use check::File;
@@ -29,6 +30,7 @@ pub use driver::{Firings, Mode};
 pub use library::{Library, OperatorId, ParameterId, RuleId};
 pub use oversight::{Firing, Miss, Oversight, Watch};
 pub use session::{Microkernels, Session, Weights};
-pub use staging::{Assumptions, Need, Question, Trial};
+pub use staging::{Assumptions, Need, Question};
 pub use stop::Error;
 pub use tenon_syntax::ast::Class;
+pub use unguarded::Trial;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Contents, Expr, Graph, Guard, Loop, Named, Program, Structured, Tensor, Type, Value};
+use tenon_ir::{Contents, Expr, Graph, Loop, Named, Program, Structured, Tensor, Type, Value};
 
 use crate::code::{Body, Place, with_stack};
 use crate::eval::Trace;
@@ -12,6 +12,7 @@ use crate::library::{OperatorId, ParameterId};
 use crate::memory::Memory;
 use crate::staging::Staging;
 use crate::stop::{Fault, Outcome, Stop};
+use crate::unguarded::Regime;
 use crate::{Datum, Error, Library};
 
 /// A target's answer to whether its microkernel of some name and settings can run an op on operands of these types.
@@ -36,8 +37,7 @@ pub struct Session<'l> {
     pub graph: Graph,
     /// While instances are built for a check, gives a number below the one that it is given.
     pub chance: Option<&'l dyn Fn(usize) -> usize>,
-    /// The guards that come from `assume`. A model that fails any other is wrong; one that fails these is not.
-    pub guesses: Vec<Guard>,
+    pub(crate) regime: Regime,
     /// What definitions have assumed so far.
     pub(crate) guards: Guards,
     pub(crate) trace: Option<Trace>,
@@ -76,7 +76,7 @@ impl<'l> Session<'l> {
         Session {
             graph: Graph::default(),
             chance: None,
-            guesses: Vec::new(),
+            regime: Regime::default(),
             guards: Guards::default(),
             trace: None,
             staging: Staging::default(),
@@ -162,7 +162,9 @@ impl<'l> Session<'l> {
         program: &mut Program,
         work: impl FnOnce(&mut Self) -> Outcome<T>,
     ) -> Result<T, Error> {
+        let mut regime = if program.is_unguarded { Regime::Sealed } else { Regime::Guarded };
         let mut exchange = |session: &mut Self| {
+            std::mem::swap(&mut session.regime, &mut regime);
             std::mem::swap(&mut session.graph, &mut program.graph);
             program.guards = std::mem::replace(&mut session.guards, std::mem::take(&mut program.guards).into()).list;
         };

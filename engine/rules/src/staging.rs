@@ -9,8 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_ir::{
-    Action, Control, DType, Expr, Graph, Guard, MAX_CONTENTS, Program, Scalar, Symbol, Tensor, Type, Value, bail,
-    ensure,
+    Action, Control, DType, Expr, Guard, MAX_CONTENTS, Program, Scalar, Symbol, Tensor, Type, Value, bail, ensure,
 };
 
 use crate::stop::Outcome;
@@ -45,15 +44,6 @@ pub struct Question {
     pub node: Arc<str>,
 }
 
-/// What came of typing something tentatively.
-#[derive(Debug)]
-pub enum Trial<T> {
-    /// It is part of the program.
-    Kept(T),
-    /// It is not, and its types may rest on a guess.
-    Forgotten(T, bool),
-}
-
 #[derive(Default)]
 pub(crate) struct Staging {
     pub assumptions: Assumptions,
@@ -68,6 +58,8 @@ pub(crate) struct Staging {
     /// Why typing stopped, if more knowledge could help: a question, or else a symbol of the inputs.
     pub question: Option<(Question, Value)>,
     pub needs_shapes: bool,
+    /// Whether an operator has failed that might not have, if more were known.
+    pub is_undecided: bool,
     pub hopes: Vec<Guard>,
     /// Values with unknown contents, each with the answer that it is checked to equal.
     answered: Journal<Value, Value>,
@@ -103,21 +95,6 @@ impl Session<'_> {
         self.staging.assumptions = assumptions;
     }
 
-    /// Types something. Unless `keep` then holds, forgets all that this assumed, and says whether there was a guess.
-    pub fn tentatively<T>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> T,
-        keep: impl FnOnce(&Graph, &T) -> bool,
-    ) -> Trial<T> {
-        let (mark, guesses) = (self.mark(), self.guesses.len());
-        let outcome = work(self);
-        if self.staging.anchors.len() == mark.anchors && keep(&self.graph, &outcome) {
-            return Trial::Kept(outcome);
-        }
-        self.retreat(mark);
-        Trial::Forgotten(outcome, !self.guesses.split_off(guesses).is_empty())
-    }
-
     /// After typing has failed, what could make it succeed. This ends the program that was being built.
     pub fn need(&mut self, input_names: Vec<String>) -> Option<Need> {
         let shapes = self.staging.needs_shapes.then_some(Need::Shapes);
@@ -138,6 +115,7 @@ impl Session<'_> {
                 (0..MAX_CONTENTS).filter_map(|position| self.staging.measured.entries.get(&(value, position)));
             symbols.extend(self.graph.ty(value).shape.iter().chain(known).chain(measured).flat_map(Expr::symbols));
         }
+        self.staging.is_undecided |= !surely;
         if !surely || !self.guards.list.is_empty() {
             self.staging.needs_shapes |=
                 self.graph.inputs().iter().any(|&it| self.graph.ty(it).static_shape().is_none());

@@ -136,7 +136,7 @@ impl Expr {
         [(self, other), (other, self)].into_iter().find(|(low, high)| low.is_at_most(high))
     }
 
-    fn undecided(&self, other: &Expr, atom: fn(Expr, Expr) -> Atom) -> Expr {
+    pub(super) fn undecided(&self, other: &Expr, atom: fn(Expr, Expr) -> Atom) -> Expr {
         if self.overflowed() || other.overflowed() {
             return overflow();
         }

@@ -6,6 +6,7 @@
 //! the atom [`Atom::Overflow`], about which nothing can be proved and which the verifier refuses.
 
 mod arithmetic;
+mod broadcast;
 mod display;
 mod prove;
 mod range;

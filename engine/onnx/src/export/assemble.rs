@@ -6,7 +6,8 @@ use tenon_ir::memory::reserved;
 use tenon_ir::{bail, ensure};
 use tenon_rules::{Datum, Session};
 
-use super::read::{Editable, Exposed};
+use super::expose::Exposed;
+use super::read::{Editable, FIRST_WITH_DEFAULTS};
 use super::schema::{self, Schema};
 use super::write::Writer;
 use crate::body::{Decoder, domain_name, operator_name};
@@ -64,8 +65,7 @@ impl Editable {
         kept.iter().try_for_each(|node| check_kept(node, session, [self.opset(), opset]))?;
         let domains = FxHashSet::from_iter(kept.into_iter().chain(&graph.node).map(|node| domain_name(&node.domain)));
         model.opset_import.retain(|set| domain_name(&set.domain) == "onnx" || domains.contains(set.domain.as_str()));
-        // Before version 4, every weight had to be an input too.
-        model.ir_version = model.ir_version.max(schema::ir_version(opset)).max(4);
+        model.ir_version = model.ir_version.max(schema::ir_version(opset)).max(FIRST_WITH_DEFAULTS);
         model.graph = Some(graph);
         Ok(Written { model, has_external_data: self.has_external_data })
     }
@@ -106,9 +106,8 @@ fn set_opset(sets: &mut Vec<proto::OperatorSet>, opset: u32) {
 fn prune(graph: &mut proto::Graph, sets: &[proto::OperatorSet]) -> Result<Vec<usize>, Error> {
     let body = Decoder { sets, external: &mut ExternalData::default(), is_lenient: true }.main(graph.clone())?;
     let read = FxHashSet::from_iter(body.nodes().flat_map(|node| node.reads()).chain(&body.outputs));
-    let dead = Vec::from_iter(graph.initializer.extract_if(.., |weight| !read.contains(&weight.name)));
-    let dead = FxHashSet::from_iter(dead.iter().map(|weight| &weight.name));
-    graph.input.retain(|input| !dead.contains(&input.name));
+    let inputs = FxHashSet::from_iter(graph.input.iter().map(|input| &input.name));
+    graph.initializer.retain(|weight| read.contains(&weight.name) || inputs.contains(&weight.name));
     graph.value_info.retain(|value| read.contains(&value.name));
     graph.node = body.positions().iter().map(|&position| std::mem::take(&mut graph.node[position])).collect();
     Ok(body.positions().into())

@@ -11,6 +11,8 @@ builtins! {
     assume(session, condition) => session.guess(condition)?,
     hope(session, condition) => session.hope(condition)?,
     abbreviated(session, index, most) => session.abbreviated(index.index()?, most.count()?)?,
+    can_guard(session) => session.can_guard(),
+    broadcast_extent(_, a, b) => Some(a.index()?.broadcast(b.index()?)).filter(|extent| !extent.overflowed()),
     is_static(_, index) => index.index()?.as_constant().is_some(),
     operation(_, index) => {
         index.index()?.operation().map(|(name, a, b)| Datum::from_iter([Datum::from(name), a.into(), b.into()]))

@@ -71,52 +71,51 @@ impl Session<'_> {
 
     /// Whether a condition can hold. If that depends on the symbols, it becomes a guard of the program.
     pub(crate) fn assume(&mut self, condition: &Datum) -> Outcome<bool> {
-        match condition {
-            Datum::Scalar(scalar) => self.add_guards(scalar).map(|()| true),
-            other => Ok(other.holds()?),
-        }
+        let Datum::Scalar(scalar) = condition else { return Ok(condition.holds()?) };
+        let guards = guards_of(scalar)?;
+        ensure!(self.region != "global", "a global cannot depend on symbols");
+        guards.into_iter().try_for_each(|guard| self.add_guard(guard)).map(|()| true)
     }
 
     /// The same for a condition whose failure would be no error, but would give the model another meaning.
     pub(crate) fn guess(&mut self, condition: &Datum) -> Outcome<bool> {
-        let known = self.guards.list.len();
-        let holds = self.assume(condition)?;
-        self.guesses.extend_from_slice(&self.guards.list[known..]);
-        Ok(holds)
+        match condition {
+            Datum::Scalar(scalar) if !self.can_guard() && !self.takes_guess(&guards_of(scalar)?) => Ok(false),
+            _ => self.assume(condition),
+        }
     }
 
-    /// The same for a condition that a definition can do without. If typing is cautious, it holds only if it is known.
+    /// The same for a condition that a definition can do without. If typing is cautious or unguarded, it holds only if
+    /// it is known.
     pub(crate) fn hope(&mut self, condition: &Datum) -> Outcome<bool> {
+        if !self.can_guard() {
+            return Ok(condition.holds()?);
+        }
         if self.staging.assumptions.is_cautious {
             // An op cannot stand for this definition, since a later expansion would hope again.
             self.staging.reliances += usize::from(matches!(condition, Datum::Scalar(_)));
             return Ok(condition.holds()?);
         }
         let known = self.guards.list.len();
-        let holds = self.guess(condition)?;
+        let holds = self.assume(condition)?;
         self.staging.hopes.extend_from_slice(&self.guards.list[known..]);
         Ok(holds)
     }
+}
 
-    fn add_guards(&mut self, condition: &Scalar) -> Outcome<()> {
-        let extent = |it: &Scalar| it.as_index().filter(|index| index.level().is_none()).cloned();
-        let comparison = |it: &Scalar| match it.node() {
-            Node::Apply(function, sides) if sides.len() == 2 => {
-                Some((*function, extent(&sides[0])?, extent(&sides[1])?))
-            }
-            _ => None,
-        };
-        let guard = match (condition.node(), comparison(condition)) {
-            (Node::Apply(Function::And, sides), _) => return sides.iter().try_for_each(|side| self.add_guards(side)),
-            (_, Some((Function::Equal, a, b))) => Guard::Equal(a, b),
-            (_, Some((Function::LessEqual, a, b))) => Guard::AtMost(a, b),
-            (_, Some((Function::Less, a, b))) => Guard::AtMost(a + Expr::ONE, b),
-            _ => bail!("only `==`, `<` and `<=` between extents, joined by `and`, can be assumed"),
-        };
-        ensure!(self.region != "global", "a global cannot depend on symbols");
-        self.guards.add(guard);
-        Ok(())
-    }
+fn guards_of(condition: &Scalar) -> Outcome<Vec<Guard>> {
+    let extent = |it: &Scalar| it.as_index().filter(|index| index.level().is_none()).cloned();
+    let comparison = |it: &Scalar| match it.node() {
+        Node::Apply(function, sides) if sides.len() == 2 => Some((*function, extent(&sides[0])?, extent(&sides[1])?)),
+        _ => None,
+    };
+    Ok(match (condition.node(), comparison(condition)) {
+        (Node::Apply(Function::And, sides), _) => sides.iter().map(guards_of).collect::<Outcome<Vec<_>>>()?.concat(),
+        (_, Some((Function::Equal, a, b))) => vec![Guard::Equal(a, b)],
+        (_, Some((Function::LessEqual, a, b))) => vec![Guard::AtMost(a, b)],
+        (_, Some((Function::Less, a, b))) => vec![Guard::AtMost(a + Expr::ONE, b)],
+        _ => bail!("only `==`, `<` and `<=` between extents, joined by `and`, can be assumed"),
+    })
 }
 
 /// The float type in which a function of bare numbers is worked out, unless they are integers: f64 if that can be

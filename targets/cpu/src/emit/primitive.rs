@@ -78,7 +78,7 @@ impl Emitter<'_> {
         let sort =
             if keys.ty.dtype.size() == 4 { runtime::sort::<i32> as *const () } else { runtime::sort::<i64> as _ };
         let sorted = self.call(sort, arguments.as_flattened(), true)[0];
-        self.check(sorted, "there is not enough memory to sort");
+        self.check(sorted, &format!("{} in a sort", tenon_ir::memory::OUT_OF_MEMORY));
         Ok(())
     }
 
