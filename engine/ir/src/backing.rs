@@ -5,6 +5,7 @@
 //! by then. What only globals read is copied from the file if a variant needs it, and must still have its fingerprint.
 
 use std::any::Any;
+use std::panic::RefUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -21,7 +22,7 @@ const PIECE: usize = 4 << 20;
 pub type ForEach<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));
 
 /// A file that is mapped into memory. Each method is given a part of the mapping, and does not read it.
-pub trait MappedFile: std::fmt::Debug + std::fmt::Display + Send + Sync {
+pub trait MappedFile: std::fmt::Debug + std::fmt::Display + Send + Sync + RefUnwindSafe {
     /// Gives back the memory behind the part, which stays readable.
     fn release(&self, part: &[u8]);
 
