@@ -13,6 +13,8 @@ use crate::{Compiler, Options, Result, Target};
 /// The stock pipeline whose steps are added to the user's. Its last runs once for each opset that is tried.
 const ADDITION: &str = "export";
 const LAST_STEP: &str = "spell-for-opset";
+/// The step that says in what precision operators of ONNX are computed.
+const LOWERING: &str = "lower-onnx";
 const LEAST_OPSET: &str = "least_opset";
 
 /// A pipeline that ends in ONNX: its steps before `lower-onnx`, and then those of `export`.
@@ -106,6 +108,8 @@ impl Exporter {
             values.extend(results);
         }
         let mut program = graph.excerpt(&Vec::from_iter(values.iter().map(|value| copies[value])));
+        let lowering = RunOptions { part: Part::Step(LOWERING), is_excerpt: true, ..RunOptions::default() };
+        self.compiler.optimize(&mut program, lowering)?;
         self.compiler.expand(&mut program)?;
         let executable = tenon_cpu::Cpu::new(self.compiler.isa, self.compiler.threads).compile(&program)?;
         for (value, tensor) in values.into_iter().zip(executable.run(&[], Context::default())?) {

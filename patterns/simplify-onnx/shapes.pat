@@ -1,5 +1,9 @@
 # Replaces the arithmetic on shapes that exporters leave behind by constants.
 
+# Whether the contents of v were rounded to 16 bits along the way, where a run would have carried more.
+fact is_coarse(v) = is_float(dtype(v)) and not is_root(v) and not contents(v) is none
+  and (is_half(v) or any(is_coarse(x) for x in inputs(v)))
+
 rule fold_known_node: exact
   v
   if not name(v) in ["constant", "literal"]
@@ -7,6 +11,7 @@ rule fold_known_node: exact
   if not elements is none and all(sort_of(e) != "scalar" and (sort_of(e) != "index" or is_static(e)) for e in elements)
   # A quantised weight stays one, however small.
   if name(v) != "onnx.DequantizeLinear"
+  if not is_coarse(v)
   => literal(dtype(v), shape(v), elements)
 
 rule fold_reshape_target: exact
