@@ -30,7 +30,7 @@ pub(crate) enum Code {
 
 impl Backend {
     pub fn new(compiler: &Compiler) -> Result<Backend> {
-        let cpu = || Cpu::new(compiler.isa, compiler.threads).with_guard_pages(compiler.guard_pages);
+        let cpu = || Cpu::new(compiler.cpu, compiler.threads).with_guard_pages(compiler.guard_pages);
         Ok(match compiler.target {
             Target::Reference => Backend::Reference,
             Target::Cpu => Backend::Cpu(cpu()),

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use tenon_cpu::Isa;
 use tenon_ir::{Program, Tensor, Type, bail};
 use tenon_onnx::OnnxModel;
 use tenon_pipeline::{Config, Part, Pipeline, Request, RunOptions, StepReport, has_extension};
@@ -31,7 +30,7 @@ pub enum Source {
 pub struct Compiler {
     pub(crate) pipeline: Pipeline,
     pub(crate) target: Target,
-    pub(crate) isa: Isa,
+    pub(crate) cpu: tenon_cpu::Target,
     pub(crate) threads: usize,
     pub(crate) guard_pages: bool,
     /// How many times rules may fire on a model, if that is being verified.
@@ -85,7 +84,7 @@ impl Compiler {
             Request { config, patterns: options.patterns.clone(), addition, ..Request::default() },
         )?;
         compiler.pipeline.set_host(&tenon_cpu::machine_parameters(
-            &compiler.isa,
+            &compiler.cpu.isa,
             compiler.threads,
             may_round && compiler.target == Target::Cpu,
         ));
@@ -112,9 +111,9 @@ impl Compiler {
             )
         };
         Ok(Compiler {
+            cpu: tenon_cpu::Target::new(isa, |name| pipeline.machine_value(name).unwrap_or(0)),
             pipeline,
             target,
-            isa,
             threads: options.thread_count(),
             guard_pages: options.guard_pages,
             limit: None,
@@ -154,7 +153,7 @@ impl Compiler {
 
     /// Runs the pipeline on a program, and reports on each step.
     pub fn optimize(&self, program: &mut Program, options: RunOptions) -> Result<Vec<StepReport>> {
-        Ok(self.pipeline.run(tenon_cpu::check_microkernel, program, options)?)
+        Ok(self.pipeline.run(&self.cpu, program, options)?)
     }
 
     /// Expands every operator that is left in a program.
@@ -190,7 +189,7 @@ impl Compiler {
 
     /// How long it takes to generate an optimised program's code.
     pub fn time_code_generation(&self, program: &Program) -> Result<Duration> {
-        let (cpu, start) = (tenon_cpu::Cpu::new(self.isa, self.threads), Instant::now());
+        let (cpu, start) = (tenon_cpu::Cpu::new(self.cpu, self.threads), Instant::now());
         Ok(cpu.generate_code(program).map(|()| start.elapsed())?)
     }
 
@@ -201,7 +200,7 @@ impl Compiler {
 
     /// The Cranelift IR of an optimised program's kernels.
     pub fn cranelift_ir(&self, program: &Program) -> Result<String> {
-        Ok(tenon_cpu::Cpu::new(self.isa, 1).listing(program)?)
+        Ok(tenon_cpu::Cpu::new(self.cpu, 1).listing(program)?)
     }
 
     /// Types a model for some of its inputs as they are declared, as far as they can be refined by its own guards.
@@ -241,7 +240,7 @@ impl Compiler {
     }
 
     pub(crate) fn session(&self) -> Session<'_> {
-        self.pipeline.session(tenon_cpu::check_microkernel)
+        self.pipeline.session(&self.cpu)
     }
 }
 

@@ -111,7 +111,7 @@ impl Exporter {
         let lowering = RunOptions { part: Part::Step(LOWERING), is_excerpt: true, ..RunOptions::default() };
         self.compiler.optimize(&mut program, lowering)?;
         self.compiler.expand(&mut program)?;
-        let executable = tenon_cpu::Cpu::new(self.compiler.isa, self.compiler.threads).compile(&program)?;
+        let executable = tenon_cpu::Cpu::new(self.compiler.cpu, self.compiler.threads).compile(&program)?;
         for (value, tensor) in values.into_iter().zip(executable.run(&[], Context::default())?) {
             let constant = graph.constant(None, tensor);
             if graph.use_count(value) > 0 {

@@ -192,7 +192,7 @@ impl Header {
         {
             bail!("the rewritten program gives other numbers: {difference}");
         }
-        let native = tenon_cpu::Cpu::new(compiler.isa, 2).compile(&after)?.run(&inputs, Context::default())?;
+        let native = tenon_cpu::Cpu::new(compiler.cpu, 2).compile(&after)?.run(&inputs, Context::default())?;
         match samples::difference(&native, &expected, rounding) {
             Some(difference) => bail!("the rewritten program gives other numbers on the CPU: {difference}"),
             None => Ok(()),

@@ -19,7 +19,7 @@ pub struct Profile {
 /// Some launches that do the same.
 #[derive(Debug, Serialize)]
 pub struct ProfileLine {
-    /// The node of the first, and the type of their result.
+    /// The node of the first, the type of their result, and on the CPU what their ops run as.
     pub name: String,
     /// The median over the runs of their time together.
     pub ms: f64,

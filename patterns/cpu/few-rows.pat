@@ -9,7 +9,7 @@ fn blockwise(total) = match total {
   _ => total,
 }
 
-fn is_widened_for(v, w) = wide_strips == 1 and not is_scheduled(v) and is_widening(w) and use_count(w) == 1
+fn is_widened_for(v, w) = not is_scheduled(v) and is_widening(w) and use_count(w) == 1
 
 rule widen_in_registers: real in tiles
   v @ (tensor [..] _)

@@ -1,4 +1,4 @@
-# Decides how each op of a tile runs: in a microkernel, or as Cranelift's own vectors.
+# Decides how each op of a tile runs: in a microkernel, or as a strip of vectors. Any other is scalar code.
 
 # How many steps of a sum the matrix microkernel takes for all rows before it goes on.
 param product_depth = 512
@@ -9,12 +9,6 @@ param min_paired_rows = 24
 # How many vectors are worked on at once, and the largest body for which they fit the registers.
 param unroll = 4
 param max_unrolled = 10
-
-# A gather is bound by its loads, so more vectors would only make more code.
-fn vectors_for(v, along) =
-  if not any(is_consecutive(read, along) for read in reads(body(v))) then 1
-  else if size(body(v)) > max_unrolled then max(1, unroll // 2)
-  else unroll
 
 # The most terms that one accumulator takes. Rounding errors grow with their number.
 param max_terms = 4096
@@ -71,9 +65,11 @@ rule split_epilogue: exact in tiles
   let sums = matrix_call(tensor [..i] total, v)
   => with_part(v, total, sums[..i])
 
-# A mere transposition is faster one element at a time than by gathers.
-fn is_transposition(v) = body(v) is (_[..] ?? _) and reads(body(v)) is [_] and match moving_loops(v) {
-  [.., i] => not is_consecutive(body(v), i)
+# A mere transposition into short rows is faster one element at a time than by gathers.
+param min_gathered_row = 8
+
+fn is_narrow_transposition(v) = body(v) is (_[..] ?? _) and reads(body(v)) is [_] and match moving_loops(v) {
+  [.., i] => not is_consecutive(body(v), i) and known(extent(i) < min_gathered_row)
     and any(is_index(j) and not stride(j, i) in [none, 0, 2] for j in indices(body(v))),
   _ => true,
 }
@@ -89,10 +85,10 @@ rule call_transpose: exact in tiles
   let copy = microkernel(tensor [..i, last] read, "transpose", [axis])
   => if read is whole then copy else with_part(v, read, copy[..i, last])
 
-# A strip has lanes of 32 bits, so an i64 that is worked out in those is widened afterwards.
+# A reduction along rows gives one result at a time, so those are widened afterwards, a vector at a time.
 rule widen_afterwards: exact in tiles
   v @ (tensor [..i] cast(narrow, i64))
-  if wide_strips == 1 and not is_scheduled(v) and dtype(narrow) == i32 and not narrow is _[..]
+  if not is_scheduled(v) and dtype(narrow) == i32 and reduces_along_rows(v)
   let stored = tensor [..i] narrow
   => tensor [..i] i64(stored[..i])
 
@@ -101,21 +97,21 @@ param windows_together = 8
 
 rule block_windows: real in tiles
   v @ (tensor [..] _)
-  if wide_strips == 1 and not is_scheduled(v) and is_reduction(v) and shares_windows(v)
+  if not is_scheduled(v) and is_reduction(v) and shares_windows(v)
   let [.., across, _] = moving_loops(v)
   let n = extent(across)
   let size = if is_static(n) and n > 0 then ceil_div(n, ceil_div(n, windows_together)) else windows_together
   => microkernel(v, "wide_blocks", [size])
 
-# The few narrow elements of a row fill one lane, as in the packed factors of a product.
+# The few narrow elements of a row share one lane, as in the packed factors of a product.
 rule join_short_rows: real in tiles
   v @ (tensor [.., _, last] _)
-  if wide_strips == 1 and not is_scheduled(v) and width(dtype(v)) < 4 and extent(last) * width(dtype(v)) is 4
+  if not is_scheduled(v) and width(dtype(v)) < 4 and extent(last) * width(dtype(v)) in [2, 4] and not last is 0
   => microkernel(v, "wide", [2, rank(v) - 1])
 
 rule call_wide: real in tiles
   v @ (tensor [..] _)
-  if wide_strips == 1 and not is_scheduled(v) and not is_transposition(v)
+  if not is_scheduled(v) and not is_narrow_transposition(v) and width(dtype(v)) < 8
   let choices = sort_by(choice_axes(v), axis -> axis)
   let vectors = if choices != [] then 1
     else if size(body(v)) > max_unrolled and not is_costly(v) then unroll // 2 else unroll
@@ -139,13 +135,13 @@ fn walks_columns(v) = moving_loops(v) is [.., _] and any(
     and not is_consecutive(read, inner_loops(v)[-1])
   for read in reads(body(v)))
 
+# What is left has elements of 64 bits, which take two vectors each, or is too large for as many as `call_wide` asks for.
 rule vectorize_reduction: real in tiles
   v @ (tensor [..] _)
   if not is_scheduled(v) and reduces_along_rows(v) and not walks_columns(v)
-  => vectorize_reductions(v, unroll)
+  => vectorize_reductions(v, max(1, unroll // 2))
 
-rule vectorize_elements: exact in tiles
+rule vectorize_elements: real in tiles
   v @ (tensor [..] _)
-  if not is_scheduled(v) and dtype(v) in [f32, f64]
-  let [.., i] = moving_loops(v)
-  => vectorize(v, vectors_for(v, i))
+  if not is_scheduled(v) and not is_narrow_transposition(v)
+  => vectorize(v, if size(body(v)) > max_unrolled then 1 else max(1, unroll // 2))

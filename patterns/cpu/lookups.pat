@@ -11,7 +11,7 @@ param max_copied_per_tap = 4
 # little to pay for that.
 rule sample_planes_together: real
   v @ (tensor [..i] whole)
-  if wide_strips == 1 and dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
+  if dtype(v) == f32 and is_static(terms(v)) and 0 < terms(v) and terms(v) <= max_taps
   let [total @ (sum [..k] term @ (weight * read | select(_, 0, weight * read)))] = reductions(whole)
   let x[..j] ?? default = read
   let looked_up = [index for index in j if not is_index(index)]
@@ -26,7 +26,7 @@ rule sample_planes_together: real
   let unrolled = with_part(v, total, sum([substitute(moved, k, at) for at in all_positions(k)]))
   => stored_in_order(unrolled, [..without(all_axes(v), [plane]), plane])
 
-# A wide strip looks up only what is there. So this reads the nearest pixel, and then drops it if it is the wrong one.
+# A strip looks up only what is there. So this reads the nearest pixel, and then drops it if it is the wrong one.
 fn nearest_or(default, x, j, axis) = {
   let places = zip([narrowed(index) for index in j], shape(x));
   if not is_number(default) or not all(can_clamp(p, n) for [p, n] in places) then none else {
@@ -38,7 +38,7 @@ fn nearest_or(default, x, j, axis) = {
 
 fn can_clamp(p, n) = p != none and (if is_index(p) then known(0 <= p and p < n) else known(0 < n and n < 2 GiB))
 
-# A wide strip has no i64.
+# A strip has no i64.
 fn narrowed(index) = if is_index(index) then index else match index { cast(p, _) if dtype(p) == i32 => p, _ => none }
 
 fn all_equal(pairs) = match pairs {

@@ -1,9 +1,9 @@
 # Merges that repeat some work, to save passes over memory.
 
-# A wide strip masks its loads, so a filter or a pool needs no padded copy of its image.
+# A strip masks its loads, so a filter or a pool needs no padded copy of its image.
 rule merge_padding: exact
   v @ (tensor [..] _)
-  if wide_strips == 1 and is_reduction(v) and not is_product(v) and dtype(v) == f32
+  if is_reduction(v) and not is_product(v) and dtype(v) == f32
   for x @ (tensor [..i, last] (_[.., last] ?? default)) in inputs(v)
   if default != none and is_number(default) and use_count(x) == 1 and not is_lookup(x) and not is_constant(x)
   => inline(v, x)

@@ -34,12 +34,20 @@ fn total_of(v, k, factor) = {
   totals[..own]
 }
 
+# The left factor as the machine multiplies it, and its zero point. With no instruction for bytes, it is widened to i16,
+# in which the zero point can be taken off at once.
+fn left_factor(x) =
+  if unsigned_byte_products == 1 then as_bytes(x, u8)
+  else if signed_byte_products == 1 then as_bytes(x, i8)
+  else if as_bytes(x, u8) is none then none
+  else [tensor [..i < shape(x)] i16(x[..i]), i32(0)]
+
 # (a - p)(b - q) is ab - pb - q(a - p), and only the first of those needs a product. The weights become the i8.
 rule multiply_bytes: exact
   v @ (tensor [..i] sum [..k] one @ _[..] * other @ _[..])
   if dtype(v) == i32
   let [x[..j], w[..l]] = if is_constant(source(one)) then [other, one] else [one, other]
-  let [[a, of_a], [b, of_b]] = [as_bytes(x, u8), as_bytes(w, i8)]
+  let [[a, of_a], [b, of_b]] = [left_factor(x), as_bytes(w, i8)]
   let [p, q] = [substitute(of_a, loops(x), j), substitute(of_b, loops(w), l)]
   if not uses_any([p, q], k) and not is_filter(v, x[..j])
   let products = tensor [..i] sum [..k] i32(a[..j]) * i32(b[..l])

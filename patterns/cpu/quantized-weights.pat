@@ -1,5 +1,5 @@
 # Weights that are stored as integers stay that way, and each tile of a product widens its own panel of them. These
-# rules make that a wide strip over consecutive memory.
+# rules make that a strip over consecutive memory.
 
 fn is_dequantization(w) = is_constant(w) and is_widening(w) and not is_weight(w) and dtype(w) == f32
 

@@ -41,14 +41,16 @@ fn tiling(root, members) = {
   else product_tiling(root, shared, products, clamp(4 * tile_elements // span, min_product_rows, max_product_rows))
 }
 
-# A tile of a transposition needs a vector's worth of the axis that it reads along, however long the rows are.
+# A tile of a transposition needs this much of the axis that it reads along, however long the rows are.
+param crossed_width = 16
+
 fn crossed_tiling(members) = match members {
   [v @ (tensor [..i, last] whole)] if is_map(v)
     let [read] = reads(whole)
     if uses(read, last)
-    let axis = first(axis for [axis, j] in enumerate(i) if is_consecutive(read, j) and known(extent(j) >= lanes))
-    if axis != none and not known(prod(drop(shape(v), axis + 1)) <= tile_elements // lanes)
-    => [..tile_sizes_for(v, without(all_axes(v), [axis]), tile_elements // (2 * lanes)), [axis, 2 * lanes]],
+    let axis = first(axis for [axis, j] in enumerate(i) if is_consecutive(read, j) and known(extent(j) >= crossed_width))
+    if axis != none and not known(prod(drop(shape(v), axis + 1)) <= tile_elements // crossed_width)
+    => [..tile_sizes_for(v, without(all_axes(v), [axis]), tile_elements // (2 * crossed_width)), [axis, 2 * crossed_width]],
   _ => none,
 }
 

@@ -119,7 +119,7 @@ fn in_tiles(v, total, m, x, tap) = {
 # The transformed filters are rounded, so those of whole numbers are left alone.
 rule winograd: real
   v @ (tensor [n, row, column, f] whole)
-  if wide_strips == 1 and bf16_products == 0 and region() == "program" and hint(v) == none
+  if bf16_products == 0 and region() == "program" and hint(v) == none
   let [total @ (sum [c, dy, dx] x[..i] * w[..j])] = reductions(whole)
   if extent(dy) is 3 and extent(dx) is 3 and known(i == [n, row + dy, column + dx, c]) and dtype(v) == f32
   if is_constant(w) and not uses_any(j, [n, row, column]) and known(shape(x)[3] == extent(c))

@@ -6,9 +6,12 @@ param clone_lookups = false
 
 # A fill or range, a slice or broadcast, or a widening.
 fact is_clonable(v) = is_map(v)
-  and (inputs(v) is [] and not is_costly(v) or is_slice(v) or is_widening(v)
+  and (inputs(v) is [] and not is_costly(v) or is_slice(v) or is_widening(v) and not is_reread(v)
     or clone_lookups and is_lookup(v) and body(v) is _[..]
     or (fused_factors or is_short_transposition(v)) and is_prologue(v))
+
+# A product with weights reads its left factor again for each panel of them.
+fn is_reread(v) = not fused_factors and any(shares_weights(u) and source(product(u)[0]) == v for u in users(v))
 
 # The largest map, in scalar nodes, that a product computes as it loads its factor.
 param max_prologue = 6

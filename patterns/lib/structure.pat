@@ -120,7 +120,7 @@ fact factors(v) =
   if is_reduction(v) and (dtype(v) in [f32, i32] or integer_products) then
     match innermost_reductions(v) {
       [sum [..] a * b] let [x @ _[..], y @ _[..]] = [bare(a), bare(b)]
-        if dtype(a) == f32 or dtype(a) == i32 and (integer_products or width(dtype(x)) == 1) => [x, y],
+        if dtype(a) == f32 or dtype(a) == i32 and (integer_products or width(dtype(x)) + width(dtype(y)) <= 3) => [x, y],
       _ => none,
     }
   else none

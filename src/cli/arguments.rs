@@ -274,7 +274,7 @@ pub struct Common {
     /// How many threads run the model [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// The instruction set of the microkernels, such as `avx2` [default: the host's best]
+    /// The instruction set of the CPU, such as `avx2` [default: the host's best]
     #[arg(long, value_name = "NAME")]
     isa: Option<String>,
     /// Puts guard pages around every buffer on the CPU, so that a stray access ends the process. This is slow.

@@ -192,8 +192,10 @@ fn halves_are_wide_until_a_cast_or_an_output() {
     let x = Tensor::from_numbers(DType::F16, vec![4], [300_i64, -400, 0, 0].map(Number::from)).unwrap();
     for (value, expected) in [
         ("onnx.Sqrt(onnx.ReduceSum(onnx.Reshape(onnx.Mul(%x, %x), constant(i64, [2], [2, 2]))))", 500.0),
-        ("onnx.Sqrt(onnx.ReduceSum(onnx.Cast(onnx.Mul(%x, %x); to = 10)))", f64::INFINITY),
-        ("onnx.Sqrt(onnx.ReduceSum(onnx.CastLike(onnx.Mul(%x, %x), onnx.Neg(%x))))", f64::INFINITY),
+        ("onnx.Sqrt(onnx.ReduceSum(onnx.Cast(onnx.Cast(onnx.Mul(%x, %x); to = 1); to = 10)))", f64::INFINITY),
+        ("onnx.Sqrt(onnx.ReduceSum(onnx.CastLike(onnx.Cast(onnx.Mul(%x, %x); to = 1), onnx.Neg(%x))))", f64::INFINITY),
+        // ONNX Runtime drops a cast to the same type.
+        ("onnx.Sqrt(onnx.ReduceSum(onnx.Cast(onnx.Mul(%x, %x); to = 10)))", 500.0),
         ("onnx.ReduceSum(onnx.Mul(%x, %x))", f64::INFINITY),
     ] {
         for options in crate::support::both_targets() {

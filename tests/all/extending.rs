@@ -27,10 +27,10 @@ fn a_rule_file_adds_a_rewrite() {
 #[test]
 fn a_pipeline_switches_a_stock_rule_off() {
     let (folder, command) = (Folder::with_examples(), "opt examples/disable-rule/model.tenon");
-    assert_contains(&folder.tenon(command).succeeds(), "* 0.1 ");
+    assert_contains(&folder.tenon(command).succeeds(), "* 0.125 ");
     assert_contains(
         &folder.tenon(&format!("{command} --pipeline examples/disable-rule/pipeline.toml")).succeeds(),
-        "/ 10.0 ",
+        "/ 8.0 ",
     );
 }
 

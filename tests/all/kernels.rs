@@ -16,7 +16,7 @@ fn noise(rng: &mut Rng, dtype: DType, shape: &[usize]) -> Tensor {
     if dtype.is_float() { floats } else { Tensor::from_numbers(dtype, shape.into(), integers).unwrap() }
 }
 
-/// Runs `value` of the input `%x` and the weights `%w0`, `%w1` and so on, on every instruction set. With AVX-512, the
+/// Runs `value` of the input `%x` and the weights `%w0`, `%w1` and so on, on every instruction set. The
 /// optimised program must contain the `sign` of the path that is under test.
 fn check(options: &Options, value: &str, x: &Tensor, weights: &[Tensor], sign: &str, tolerance: f64) {
     check_declared(options, value, (x, &x.ty().to_string()), weights, sign, tolerance);
@@ -43,12 +43,12 @@ fn check_declared(
     let run = |options: &Options| Model::new(source(), options).and_then(|model| model.run(&[x])).expect(&text);
     let expected = run(&Options { target: Some(Target::Reference), ..Options::default() });
     for name in tenon::instruction_sets() {
-        let options = Options { instruction_set: Some(name.into()), ..options.clone() };
+        let options = Options { instruction_set: Some(name.into()), guard_pages: true, ..options.clone() };
         assert_eq!(samples::difference(&run(&options), &expected, tolerance), None, "on {name}:\n{text}");
         let compiler = tenon::Compiler::new(&options).unwrap();
         let mut program = compiler.import(&source()).unwrap();
         compiler.optimize(&mut program, Default::default()).unwrap();
-        assert!(name != "avx512" || tenon::ir::print(&program).text.contains(sign), "no `{sign}` for:\n{text}");
+        assert!(tenon::ir::print(&program).text.contains(sign), "no `{sign}` on {name} for:\n{text}");
     }
 }
 
@@ -234,7 +234,7 @@ fn long_attention_and_odd_windows_are_rounded_to_bf16() {
     let attention = "matmul(onnx.Softmax(matmul(%x, onnx.Transpose(%x; perm = [0, 1, 3, 2]))), %x)";
     for rows in [70, 71] {
         let x = noise(rng, DType::F32, &[1, 2, rows, 16]);
-        check(&options, attention, &x, &[], &format!("bf16[1, 2, {}, 16, 2]", rows.div_ceil(2)), 2e-2);
+        check(&options, attention, &x, &[], &format!(", 2, {}, ", rows.div_ceil(2)), 2e-2);
     }
     let (x, w) = (noise(rng, DType::F32, &[1, 3, 12, 13]), noise(rng, DType::F32, &[20, 3, 7, 7]));
     check(&options, "onnx.Conv(%x, %w0; pads = [3, 3, 3, 3], strides = [2, 2])", &x, &[w], "bf16[1, 3, 18, 20]", 2e-2);
@@ -476,5 +476,74 @@ fn products_with_awkward_symbolic_extents_reach_the_microkernel() {
         let mut program = compiler.import(&Source::text(&text)).unwrap();
         compiler.optimize(&mut program, Default::default()).unwrap();
         assert!(tenon::ir::print(&program).text.contains("matrix"), "{text}");
+    }
+}
+
+/// What the code that was emitted for `value` runs as, on each instruction set.
+fn methods(ty: &str, value: &str, options: &Options) -> Vec<String> {
+    let text = format!("tenon 1\ninput \"x\" %x: {ty}\n%y = {value}\noutput \"y\" %y");
+    let on = |name: &str| {
+        let options = Options { instruction_set: Some(name.into()), ..options.clone() };
+        let model = Model::new(Source::text(&text), &options).unwrap();
+        let inputs = samples::plausible(model.inputs(), &[]).unwrap();
+        let lines = model.profile(&Vec::from_iter(&inputs), 1).unwrap().lines;
+        let mut all = Vec::from_iter(lines.iter().flat_map(|it| it.name.split(" as ").nth(1).unwrap().split(", ")));
+        all.sort_unstable();
+        all.dedup();
+        all.join(", ")
+    };
+    tenon::instruction_sets().into_iter().map(on).collect()
+}
+
+#[test]
+fn every_instruction_set_emits_vectors_for_the_same_ops() {
+    for (ty, value, expected) in [
+        ("f32[9, 70]", "softmax(%x; axis = 1)", "vectors"),
+        ("f16[9, 70]", "onnx.Gelu(%x)", "vectors"),
+        ("bf16[9, 70]", "-%x", "vectors"),
+        ("f64[9, 70]", "matmul(transpose(%x; perm = [1, 0]), sqrt(%x))", "vectors"),
+        ("i64[9, 70]", "max(%x * %x, shift_right(%x, %x))", "vectors"),
+        ("u8[9, 70]", "pad(%x; before = [1, 2], after = [2, 1])", "vectors"),
+        ("f32[9, 70]", "concat(%x, %x, %x; axis = 0)", "vectors"),
+        ("f32[9, 70]", "onnx.ArgMax(%x; axis = 1)", "vectors"),
+        ("f32[9, 70]", "cumulative(%x; axis = 1, combiner = \"add\")", "transpose, vectors"),
+        ("f32[9, 70]", "pow(%x, %x)", "scalar"),
+    ] {
+        let found = methods(ty, value, &Options::default());
+        assert!(found.iter().all(|it| it == expected), "{value} of {ty} runs as {found:?}");
+    }
+}
+
+#[test]
+fn vectors_that_cannot_be_had_are_refused_to_a_rule_but_open_as_text() {
+    let (folder, power) = (Folder::new(), "tensor [i < 70] pow(%x[i], %x[i])");
+    folder
+        .write("eager.pat", "rule eager: exact in tiles v @ (tensor [..] _) if not is_scheduled(v) => vectorize(v, 3)");
+    let step = "extends = \"cpu\"\n[[step]]\nname = \"eager\"\npatterns = [\"eager.pat\"]\nbefore = \"choose-kernels\"";
+    for (value, is_honoured) in [("tensor [i < 70] -%x[i]", true), (power, false)] {
+        let program = format!("input \"x\" %x: f32[70]\n%y = {value}\noutput \"y\" %y");
+        let text = crate::support::optimized(&program, &folder.with_pipeline(step), None).unwrap();
+        assert_eq!(text.contains("vectorize(3)"), is_honoured, "{text}");
+    }
+    assert_eq!(methods("f32[70]", &format!("{power} with vectorize(3)"), &Options::default())[0], "scalar");
+}
+
+#[test]
+fn a_concatenation_fails_only_beyond_its_last_part() {
+    let x = noise(&mut Rng::with_seed(0), DType::F32, &[3, 20]);
+    for (nest, is_inside) in [
+        ("[i < 2 * $n, j < 20] %x[i, j] ?? %x[i - $n, j]", true),
+        ("[i < 2 * $n + 1, j < 20] %x[i, j] ?? %x[i - $n, j]", false),
+        ("[j < 20, i < 2 * $n] %x[i, j] ?? -%x[i - $n, j]", true),
+        ("[j < 20, i < 2 * $n + 1] %x[i, j] ?? -%x[i - $n, j]", false),
+    ] {
+        let program =
+            format!("input \"x\" %x: f32[$n, 20]\n%y = tensor {nest} with microkernel(\"wide\", [2])\noutput \"y\" %y");
+        let expected = run(&program, &both_targets()[1], &[&x]).ok();
+        assert_eq!(expected.is_some(), is_inside);
+        for name in tenon::instruction_sets() {
+            let options = Options { instruction_set: Some(name.into()), guard_pages: true, ..Options::default() };
+            assert_eq!(run(&program, &options, &[&x]).ok(), expected, "{nest} on {name}");
+        }
     }
 }

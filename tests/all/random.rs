@@ -140,7 +140,9 @@ fn every_scalar_function_and_cast_agrees_on_awkward_values() {
         };
         let casts = DType::ALL.iter().map(|to| format!("{to}(%x[j])"));
         let bodies: Vec<String> = Function::ALL.iter().filter(is_typed).map(call).chain(casts).collect();
-        agree_on(&x, &ty, &bodies, Target::Cpu, 4e-7);
+        for name in tenon::instruction_sets() {
+            agree_on(&x, &ty, &bodies, Options { instruction_set: Some(name.into()), ..Options::default() }, 4e-7);
+        }
         // WGSL has looser arithmetic, cannot reduce a huge angle exactly, and has no `erf` of f64.
         #[cfg(feature = "gpu")]
         {
@@ -148,20 +150,30 @@ fn every_scalar_function_and_cast_agrees_on_awkward_values() {
                 dtype.is_float() && ["sin", "cos"].contains(&&body[..3])
                     || dtype == DType::F64 && body.starts_with("erf")
             };
-            agree_on(&x, &ty, &Vec::from_iter(bodies.into_iter().filter(|body| !is_beyond(body))), Target::Gpu, 2e-5);
+            agree_on(
+                &x,
+                &ty,
+                &Vec::from_iter(bodies.into_iter().filter(|body| !is_beyond(body))),
+                on(Target::Gpu),
+                2e-5,
+            );
         }
     }
 }
 
+fn on(target: Target) -> Options {
+    Options { target: Some(target), ..Options::default() }
+}
+
 /// Compares a target with the reference on expressions of each pair of elements.
-fn agree_on(x: &Tensor, ty: &Type, bodies: &[String], target: Target, tolerance: f64) {
+fn agree_on(x: &Tensor, ty: &Type, bodies: &[String], options: Options, tolerance: f64) {
     let statements: String =
         bodies.iter().enumerate().map(|(n, body)| format!("%y{n} = tensor [i < 16, j < 16] {body}\n")).collect();
     let outputs: String = (0..bodies.len()).map(|n| format!("output \"y{n}\" %y{n}\n")).collect();
     let program = format!("input \"x\" %x: {ty}\n{statements}{outputs}");
-    let options = [target, Target::Reference].map(|target| Options { target: Some(target), ..Options::default() });
+    let (target, options) = ((options.target, options.instruction_set.clone()), [options, on(Target::Reference)]);
     #[cfg(feature = "gpu")]
-    if target == Target::Gpu {
+    if target.0 == Some(Target::Gpu) {
         crate::gpu::validate(&Source::text(&format!("tenon 1\n{program}")), &options[0]);
         if !crate::support::has_adapter() {
             return;

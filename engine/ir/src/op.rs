@@ -100,6 +100,19 @@ pub enum Schedule {
     Spread(Vec<Spread>),
 }
 
+/// What a target says of the schedules that rules ask for.
+pub trait Schedules: Sync {
+    /// Why an op with operands of these types cannot be run so.
+    fn check(&self, schedule: &Schedule, op: &Structured, operands: &[Type]) -> crate::Result<()>;
+}
+
+/// For a session that schedules nothing.
+impl Schedules for () {
+    fn check(&self, _: &Schedule, _: &Structured, _: &[Type]) -> crate::Result<()> {
+        Ok(())
+    }
+}
+
 /// A tensor computed one tile at a time. The tiles cover it exactly, and those at its far edges may be smaller.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Tiles {

@@ -3,11 +3,12 @@
 #![expect(missing_docs, reason = "the fields say what they are")]
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::temporaries::DoubtfulExtent;
+use crate::nest::{Nest, Temporary};
 use crate::{
     Bindings, Contents, Error, Expr, Graph, Number, OpData, OpKind, Primitive, Region, Result, Scalar, Segment, Tensor,
     Type, bail, ensure,
@@ -39,8 +40,8 @@ pub struct Routine {
     pub outputs: Vec<(Place, Type)>,
     /// The two types of each reshape, whose counts must agree.
     views: Vec<(Type, Type)>,
-    /// For each kernel, the extents inside it that must be checked.
-    doubts: BTreeMap<usize, Vec<DoubtfulExtent>>,
+    /// For each kernel, the temporaries whose extents must be checked.
+    doubts: BTreeMap<usize, Vec<Temporary>>,
 }
 
 /// A routine's sizes for some values of the symbols.
@@ -163,7 +164,10 @@ impl Lowering {
                     self.kernels.push(kernel.clone());
                     self.kernels.len() - 1
                 });
-                routine.doubts.entry(kernel).or_insert_with(|| DoubtfulExtent::all_in(&op.kind));
+                if let (Entry::Vacant(doubts), OpKind::Tiles(_)) = (routine.doubts.entry(kernel), &op.kind) {
+                    let temporaries = self.kernels[kernel].nest()?.temporaries.into_iter();
+                    doubts.insert(temporaries.filter(Temporary::is_doubtful).collect());
+                }
                 let always = matches!(op.kind, OpKind::Primitive(Primitive::Scatter(_)));
                 routine.launch(
                     Launch { kernel, operands, result: routine.buffers.len(), always, origin: origin.cloned() },
@@ -202,14 +206,18 @@ impl Kernel {
         }
     }
 
-    /// The extents of the grid, which has a task at each position, and the most threads that those are worth.
-    pub fn grid(&self) -> (Vec<&Expr>, Expr) {
-        const KEYS_PER_THREAD: i64 = 1 << 14;
-        if let (OpKind::Primitive(Primitive::Sort(_)), [keys]) = (&self.kind, &self.operands[..]) {
-            return (vec![&keys.shape[0]], keys.count().floor_div(&KEYS_PER_THREAD.into()));
+    /// Its loops and ops, unless it is a primitive.
+    pub fn nest(&self) -> Result<Nest> {
+        Nest::new(&self.kind, &self.operands)
+    }
+
+    /// The extents of the grid, which has a task at each position.
+    pub fn grid(&self) -> Vec<&Expr> {
+        match &self.kind {
+            OpKind::Primitive(Primitive::Sort(_)) => vec![&self.operands[0].shape[0]],
+            OpKind::Tiles(tiles) => tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).collect(),
+            _ => Vec::new(),
         }
-        let OpKind::Tiles(tiles) = &self.kind else { return (Vec::new(), Expr::ONE) };
-        (tiles.loops[..tiles.grid_rank()].iter().map(|it| &it.counter.extent).collect(), tiles.threads.clone())
     }
 }
 

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::access::reshaped_indices;
+use crate::bounds::is_inside;
 use crate::{
     Atom, Error, Expr, Graph, Loop, Node, OpKind, Read, Result, Scalar, Schedule, Structured, Type, Value, bail,
     contents, ensure,
@@ -83,19 +84,10 @@ impl Read {
         Value::from_u32(self.tensor)
     }
 
-    /// Whether the read is provably inside a tensor of this shape.
-    pub fn is_inside(&self, shape: &[Expr]) -> bool {
-        is_inside(&self.indices, shape)
-    }
-
     /// The indices, if none depends on data.
     pub fn plain_indices(&self) -> Option<Vec<Expr>> {
         self.indices.iter().map(|index| index.as_index().cloned()).collect()
     }
-}
-
-fn is_inside(indices: &[Scalar], shape: &[Expr]) -> bool {
-    indices.iter().zip(shape).all(|(index, extent)| index.as_index().is_some_and(|index| index.is_within(extent)))
 }
 
 impl Structured {

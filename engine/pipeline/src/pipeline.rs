@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use tenon_ir::{bail, suggestion};
-use tenon_rules::{Datum, Library, Microkernels, Mode, ParameterId, RuleId, Session};
+use tenon_ir::{Schedules, bail, suggestion};
+use tenon_rules::{Datum, Library, Mode, ParameterId, RuleId, Session};
 
 use crate::files::Location;
 use crate::resolve::{Files, Resolver, Step, find_rule, flatten};
@@ -78,17 +78,17 @@ impl Pipeline {
     pub fn machine_value(&self, name: &str) -> Option<usize> {
         let (id, ..) =
             self.library.parameters().find(|(_, known, file)| *known == name && Some(*file) == self.machine)?;
-        let Datum::Index(value) = self.session(|_, _, _, _| Ok(())).parameter(id).ok()? else { return None };
+        let Datum::Index(value) = self.session(&()).parameter(id).ok()? else { return None };
         value.as_constant()?.try_into().ok()
     }
 
     /// Starts a compilation.
-    pub fn session(&self, microkernels: Microkernels) -> Session<'_> {
-        self.session_for(microkernels, &[])
+    pub fn session<'l>(&'l self, schedules: &'l dyn Schedules) -> Session<'l> {
+        self.session_for(schedules, &[])
     }
 
-    pub(crate) fn session_for(&self, microkernels: Microkernels, machine: &[(&str, i64)]) -> Session<'_> {
-        Session::new(&self.library, &[self.settings.clone(), self.machine_settings(machine)].concat(), microkernels)
+    pub(crate) fn session_for<'l>(&'l self, schedules: &'l dyn Schedules, machine: &[(&str, i64)]) -> Session<'l> {
+        Session::new(&self.library, &[self.settings.clone(), self.machine_settings(machine)].concat(), schedules)
     }
 
     fn machine_settings(&self, values: &[(&str, i64)]) -> Vec<(ParameterId, Datum)> {
@@ -103,7 +103,7 @@ impl Pipeline {
         let (file, mut params) = (self.library.rule_file(rule), Params::new());
         let stem = Path::new(&self.library.file(file).0.name).file_stem().unwrap_or_default().to_string_lossy();
         for (id, name, _) in self.library.parameters().filter(|it| it.2 == file && it.1.starts_with("min_")) {
-            if let Some((lowered, written)) = lowered(&self.session(|_, _, _, _| Ok(())).parameter(id)?, most) {
+            if let Some((lowered, written)) = lowered(&self.session(&()).parameter(id)?, most) {
                 params.entry(stem.to_string()).or_default().insert(name.into(), written);
                 self.settings.push((id, lowered));
             }

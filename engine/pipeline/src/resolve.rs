@@ -177,7 +177,7 @@ impl Resolver<'_> {
                         suggestion(name, declared().map(|(_, known, _)| known))
                     )
                 };
-                let default = Session::new(self.library, &[], |_, _, _, _| Ok(())).parameter(id)?;
+                let default = Session::new(self.library, &[], &()).parameter(id)?;
                 let Some(value) = convert(value, default.sort()) else {
                     bail!("[params.{table}] sets `{name}` to {value}, but it needs a value like its default, {default}")
                 };

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tenon_ir::{Program, bail};
-use tenon_rules::{Firing, Firings, Microkernels, Miss, Oversight, RuleId, Session, Watch};
+use tenon_ir::{Program, Schedules, bail};
+use tenon_rules::{Firing, Firings, Miss, Oversight, RuleId, Session, Watch};
 
 use crate::resolve::Step;
 use crate::{Error, Pipeline};
@@ -65,7 +65,7 @@ impl Pipeline {
     /// Rewrites a program in place. After an error, the program is of no use.
     pub fn run(
         &self,
-        microkernels: Microkernels,
+        schedules: &dyn Schedules,
         program: &mut Program,
         options: RunOptions,
     ) -> Result<Vec<StepReport>, Error> {
@@ -75,7 +75,7 @@ impl Pipeline {
             Part::Step(name) => std::slice::from_ref(self.step(name)?),
             Part::Rules(rules) => &[self.step_of(rules)],
         };
-        let session = self.session_for(microkernels, options.machine);
+        let session = self.session_for(schedules, options.machine);
         let mut runner = Runner { session, program, options, reports: Vec::new(), stopped: false };
         steps.iter().try_for_each(|step| runner.step(step))?;
         let reports = runner.reports;

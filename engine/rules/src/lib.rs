@@ -29,7 +29,7 @@ pub use datum::{Datum, Foreign};
 pub use driver::{Firings, Mode};
 pub use library::{Library, OperatorId, ParameterId, RuleId};
 pub use oversight::{Firing, Miss, Oversight, Watch};
-pub use session::{Microkernels, Session, Weights};
+pub use session::{Session, Weights};
 pub use staging::{Assumptions, Need, Question};
 pub use stop::Error;
 pub use tenon_syntax::ast::Class;

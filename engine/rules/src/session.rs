@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_ir::{Contents, Expr, Graph, Loop, Named, Program, Structured, Tensor, Type, Value};
+use tenon_ir::{Contents, Expr, Graph, Loop, Named, Program, Schedules, Tensor, Type, Value};
 
 use crate::code::{Body, Place, with_stack};
 use crate::eval::Trace;
@@ -14,9 +14,6 @@ use crate::staging::Staging;
 use crate::stop::{Fault, Outcome, Stop};
 use crate::unguarded::Regime;
 use crate::{Datum, Error, Library};
-
-/// A target's answer to whether its microkernel of some name and settings can run an op on operands of these types.
-pub type Microkernels = fn(&str, &[i64], &Structured, &[Type]) -> tenon_ir::Result<()>;
 
 /// Finds the data of a weight that the text IR names, given the type that it should have.
 pub type Weights<'a> = &'a dyn Fn(&str, &Type) -> tenon_ir::Result<Tensor>;
@@ -43,7 +40,7 @@ pub struct Session<'l> {
     pub(crate) trace: Option<Trace>,
     pub(crate) staging: Staging,
     pub(crate) library: &'l Library,
-    pub(crate) microkernels: Microkernels,
+    pub(crate) schedules: &'l dyn Schedules,
     pub(crate) parameters: Vec<Option<Datum>>,
     /// The results of each use of an operator so far, and whether its definition gives them as a list.
     pub(crate) typings: FxHashMap<OperatorUse, (Vec<Typing>, bool)>,
@@ -58,6 +55,8 @@ pub struct Session<'l> {
     pub(crate) fact_depth: usize,
     /// Whether an operator's definition is running, which may know only its operands' types and contents.
     pub(crate) defining: bool,
+    /// Whether the schedule of a statement of the text IR is being read.
+    pub(crate) is_stored_schedule: bool,
     /// Whether a pattern is an operand's type, in which extents that may be equal are assumed to be.
     pub(crate) assuming: bool,
     pub(crate) next_loop: u64,
@@ -70,7 +69,7 @@ pub struct Session<'l> {
 
 impl<'l> Session<'l> {
     /// A session with an empty graph.
-    pub fn new(library: &'l Library, settings: &[(ParameterId, Datum)], microkernels: Microkernels) -> Session<'l> {
+    pub fn new(library: &'l Library, settings: &[(ParameterId, Datum)], schedules: &'l dyn Schedules) -> Session<'l> {
         let mut parameters = vec![None; library.parameters.len()];
         settings.iter().for_each(|(id, value)| parameters[id.0] = Some(value.clone()));
         Session {
@@ -81,7 +80,7 @@ impl<'l> Session<'l> {
             trace: None,
             staging: Staging::default(),
             library,
-            microkernels,
+            schedules,
             parameters,
             typings: FxHashMap::default(),
             memory: Memory::default(),
@@ -92,6 +91,7 @@ impl<'l> Session<'l> {
             depth: 0,
             fact_depth: 0,
             defining: false,
+            is_stored_schedule: false,
             assuming: false,
             next_loop: Loop::FIRST_FREE,
             core_names: Vec::new(),

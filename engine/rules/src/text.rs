@@ -126,7 +126,10 @@ impl<'s> Reader<'_, '_, 's> {
         let mut result = self.eval(value)?;
         if let Some(schedule) = schedule {
             self.names.insert(SCHEDULED, result);
-            result = self.eval(schedule)?;
+            self.session.is_stored_schedule = true;
+            let scheduled = self.eval(schedule);
+            self.session.is_stored_schedule = false;
+            result = scheduled?;
         }
         let results = result.tensors()?;
         ensure!(

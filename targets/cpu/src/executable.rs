@@ -9,9 +9,9 @@ use tenon_ir::routine::{Initializer, Launch, Lowering, Place, Routine};
 use tenon_ir::{
     Bindings, Constant, Context, DType, Device, Flow, Halt, Program, Recurrence, Region, Result, Segment, Tensor,
 };
-use tenon_microkernels::Isa;
 
 use crate::code::{Code, warm_up};
+use crate::host::Target;
 use crate::memory::{ALIGNMENT, Arena, Block};
 use crate::pool::Pool;
 use crate::profile::Timing;
@@ -23,7 +23,7 @@ type Globals = FxHashMap<(Region, Vec<Constant>), Weak<[Tensor]>>;
 
 /// What all the compiled variants of one model share: its threads and its globals.
 pub struct Cpu {
-    isa: Isa,
+    target: Target,
     is_fenced: bool,
     pool: Arc<Pool>,
     /// The results of each global, by its body and operands, for as long as an executable has them.
@@ -57,11 +57,11 @@ pub struct Executable {
 
 impl Cpu {
     /// Starts the threads, counting the caller's. They get ready to compile while the caller runs the rules.
-    pub fn new(isa: Isa, threads: usize) -> Cpu {
+    pub fn new(target: Target, threads: usize) -> Cpu {
         Cpu {
-            isa,
+            target,
             is_fenced: false,
-            pool: Arc::new(Pool::new(threads.min(MAX_THREADS), move || _ = warm_up(&isa))),
+            pool: Arc::new(Pool::new(threads.min(MAX_THREADS), move || _ = warm_up(&target))),
             globals: Mutex::default(),
             profile: Arc::default(),
         }
@@ -76,7 +76,7 @@ impl Cpu {
     pub fn compile(&self, program: &Program) -> Result<Executable> {
         let (flow, segments) = Flow::new(program)?;
         let (mut lowering, routines, initializers) = lower(program, &segments)?;
-        let code = Code::compile(lowering.take_kernels(), &self.isa, &self.pool)?;
+        let code = Code::compile(lowering.take_kernels(), &self.target, &self.pool)?;
         let _globals = self.initialize(&mut lowering, &initializers, &code)?;
         self.keep(&mut lowering.stored, &routines)?;
         let interface = program.interface();
@@ -102,24 +102,24 @@ impl Cpu {
 
     /// Measures how many f32 operations all the threads can do in a second.
     pub fn peak_operations(&self) -> f64 {
-        self.isa.peak_operations() * self.pool.threads() as f64
+        self.target.isa.peak_operations() * self.pool.threads() as f64
     }
 
     /// Runs the globals of routines that another target runs, and stores their results.
     pub fn run_globals(&self, lowering: &mut Lowering) -> Result<()> {
         let initializers = lower_globals(lowering)?;
-        let code = Code::compile(lowering.take_kernels(), &self.isa, &self.pool)?;
+        let code = Code::compile(lowering.take_kernels(), &self.target, &self.pool)?;
         self.initialize(lowering, &initializers, &code).map(drop)
     }
 
     /// Generates the code of a program and throws it away, so that this can be timed.
     pub fn generate_code(&self, program: &Program) -> Result<()> {
-        Code::compile(lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.isa, &self.pool).map(drop)
+        Code::compile(lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.target, &self.pool).map(drop)
     }
 
     /// The Cranelift IR of every kernel of a program.
     pub fn listing(&self, program: &Program) -> Result<String> {
-        Code::listing(&lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.isa)
+        Code::listing(&lower(program, &Flow::new(program)?.1)?.0.take_kernels(), &self.target)
     }
 
     /// Takes the constants that some routines read out of the model's files.
@@ -244,7 +244,7 @@ impl Executable {
         for (routine, launch, time) in workspace.timings.take().into_iter().flatten() {
             let (plan, routine) = (workspace.plans[routine].as_ref().expect("it has run"), &self.routines[routine]);
             let Launch { kernel, result, origin, .. } = &routine.launches[launch];
-            let (kernel, result) = ((*kernel, &self.code.kernels[*kernel].kernel), &routine.buffers[*result].ty);
+            let (kernel, result) = ((*kernel, &self.code.kernels[*kernel]), &routine.buffers[*result].ty);
             let timing = Timing::new(origin.as_deref(), kernel, result, &plan.bindings, time);
             self.profile.timings.lock().unwrap_or_else(PoisonError::into_inner).push(timing);
         }

@@ -17,12 +17,12 @@ mod plan;
 mod pool;
 mod profile;
 mod run;
-mod wide;
+mod strip;
+mod x86;
 
 pub use executable::{Cpu, Executable};
 pub use fork::{allowing_forks, delaying_forks};
-pub use host::{instruction_sets, machine_parameters};
+pub use host::{Target, instruction_sets, machine_parameters};
 pub use memory::ensure_pages;
-pub use microkernel::check_microkernel;
 pub use profile::Timing;
 pub use tenon_microkernels::Isa;

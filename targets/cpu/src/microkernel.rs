@@ -1,28 +1,33 @@
-//! Recognises the structured ops that a microkernel can run. Every read of one must be provably in range.
+//! Recognises what a schedule asks for. Every read of a microkernel must be provably in range.
 
 use tenon_ir::{
-    Access, Atom, DType, Error, Expr, Function, Loop, Node, Read, Result, Scalar, Structured, Term, Type, bail,
-    dense_strides, ensure,
+    Access, Atom, DType, Error, Expr, Function, Loop, Node, Read, Result, Scalar, Schedule, Schedules, Structured,
+    Term, Type, bail, dense_strides, ensure,
 };
 use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Terms, Unary};
 
-use crate::wide::{Settings, Wide};
+use crate::host::Target;
+use crate::strip::{self, Limits, Settings};
 
-/// Says whether the microkernel of this name and these settings can run an op.
-pub fn check_microkernel(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<()> {
-    match Call::new(name, settings, op, operands)? {
-        // The tail alone shows whether it can be done.
-        Call::Wide(settings) => {
-            Wide::new(op, &Settings { vectors: 0, ..settings }, operands, &dense_strides(&op.ty().shape)).map(drop)
+/// The most vectors that a strip takes at a time.
+pub const MAX_VECTORS: usize = 8;
+
+/// The answer is the same for every instruction set.
+impl Schedules for Target {
+    fn check(&self, schedule: &Schedule, op: &Structured, operands: &[Type]) -> Result<()> {
+        match Call::new(schedule, op, operands)? {
+            Call::Strip(settings) => strip::check(op, &settings, operands, self.tuning.strips),
+            _ => Ok(()),
         }
-        _ => Ok(()),
     }
 }
 
+/// How an op runs.
 pub enum Call {
+    Scalar,
+    Strip(Settings),
     Matrix(Box<Matrix>),
-    Strip(Strip),
-    Wide(Settings),
+    Function(FunctionOfRead),
     /// The axis along which the read is consecutive, and its walk along that and then along the last.
     Transpose(usize, Walk),
 }
@@ -56,18 +61,57 @@ pub struct Matrix {
 }
 
 /// A function of one read, which is walked along every loop.
-pub struct Strip {
+pub struct FunctionOfRead {
     pub function: Unary,
     pub source: Walk,
 }
 
 impl Call {
-    pub fn new(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<Call> {
-        if let ("wide" | "wide_reductions", &[vectors @ 1..=8, ref unrolled @ ..]) = (name, settings) {
+    /// By the op's own schedule. In stored text, `vectorize` has not been checked.
+    pub fn of(op: &Structured, operands: &[Type], limits: Limits) -> Result<Call> {
+        let is_checked = matches!(op.schedule, Schedule::Microkernel(..));
+        Ok(match Call::new(&op.schedule, op, operands)? {
+            Call::Strip(settings) if !is_checked && strip::check(op, &settings, operands, limits).is_err() => {
+                Call::Scalar
+            }
+            call => call,
+        })
+    }
+
+    /// The name that a profile gives it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Call::Scalar => "scalar",
+            Call::Strip(_) => "vectors",
+            Call::Matrix(matrix) if matrix.paired_from.is_some() => "paired matrix",
+            Call::Matrix(_) => "matrix",
+            Call::Function(_) => "function",
+            Call::Transpose(..) => "transpose",
+        }
+    }
+
+    fn new(schedule: &Schedule, op: &Structured, operands: &[Type]) -> Result<Call> {
+        let (along_reductions, vectors) = match *schedule {
+            Schedule::Vectorize(vectors) => (false, vectors),
+            Schedule::VectorizeReductions(vectors) => (true, vectors),
+            Schedule::Microkernel(ref name, ref settings) => return Call::named(name, settings, op, operands),
+            Schedule::Plain | Schedule::Hint(_) | Schedule::Spread(_) => return Ok(Call::Scalar),
+        };
+        Ok(Call::Strip(Settings {
+            along_reductions,
+            vectors: MAX_VECTORS.min(vectors as usize),
+            ..Settings::default()
+        }))
+    }
+
+    fn named(name: &str, settings: &[i64], op: &Structured, operands: &[Type]) -> Result<Call> {
+        if let ("wide" | "wide_reductions", &[vectors, ref unrolled @ ..]) = (name, settings)
+            && (1..=MAX_VECTORS as i64).contains(&vectors)
+        {
             let unrolled = unrolled.iter().map(|&axis| axis as usize).collect::<Vec<_>>();
             ensure!(unrolled.is_sorted_by(|a, b| a < b), "the unrolled axes must be in order");
             let (along_reductions, vectors) = (name != "wide", vectors as usize);
-            return Ok(Call::Wide(Settings { along_reductions, vectors, unrolled, block: None }));
+            return Ok(Call::Strip(Settings { along_reductions, vectors, unrolled, ..Settings::default() }));
         }
         ensure!(!op.loops.is_empty(), "this microkernel needs an axis");
         match (name, settings) {
@@ -75,13 +119,10 @@ impl Call {
             ("paired_matrix", &[depth @ (1..), least]) => {
                 Ok(Call::Matrix(Box::new(Matrix::new(op, operands, depth)?.paired(least)?)))
             }
-            ("wide_blocks", &[size @ 1..=16]) => Ok(Call::Wide(Settings {
-                along_reductions: false,
-                vectors: 1,
-                unrolled: Vec::new(),
-                block: Some(size),
-            })),
-            ("strip", []) => Strip::new(op, operands).map(Call::Strip),
+            ("wide_blocks", &[size @ 1..=16]) => {
+                Ok(Call::Strip(Settings { vectors: 1, block: Some(size), ..Settings::default() }))
+            }
+            ("strip", []) => FunctionOfRead::new(op, operands).map(Call::Function),
             ("transpose", &[axis]) if (0..op.loops.len() as i64 - 1).contains(&axis) => {
                 let along = [axis as usize, op.loops.len() - 1].map(|axis| op.loops[axis].clone());
                 let walk = Walk::new(read(&op.body)?, operands, &along)?;
@@ -94,8 +135,8 @@ impl Call {
     }
 }
 
-impl Strip {
-    fn new(op: &Structured, operands: &[Type]) -> Result<Strip> {
+impl FunctionOfRead {
+    fn new(op: &Structured, operands: &[Type]) -> Result<FunctionOfRead> {
         let (function, argument) = match op.body.node() {
             Node::Apply(function, arguments) if let Some(unary) = Unary::named(function.name()) => {
                 (unary, &arguments[0])
@@ -109,7 +150,7 @@ impl Strip {
             innermost.is_none_or(|axis| source.access.strides[axis] == Expr::ONE),
             "a strip reads consecutive elements"
         );
-        Ok(Strip { function, source })
+        Ok(FunctionOfRead { function, source })
     }
 }
 
@@ -140,6 +181,8 @@ impl Matrix {
             (DType::F32, DType::F32, DType::F16) => (Terms::WidenedF16, 1),
             (DType::F32, DType::BF16, DType::BF16) => (Terms::Bf16Pairs, 2),
             (DType::I32, DType::U8, DType::I8) => (Terms::ByteQuads, 4),
+            (DType::I32, DType::I8, DType::I8) => (Terms::SignedQuads, 4),
+            (DType::I32, DType::I16, DType::I8) => (Terms::ShortPairs, 2),
             (sum, a, b) => bail!("the matrix microkernel does not multiply {a} by {b} in {sum}"),
         };
         let single = Loop { id: u64::MAX, extent: Expr::ONE };

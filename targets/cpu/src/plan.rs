@@ -74,12 +74,11 @@ impl KernelPlan {
                 }
             });
         }
-        let (grid, threads) = compiled.kernel.grid();
         let count = |expr| bindings.evaluate(expr).map(|count| count.max(0) as usize);
         Ok(KernelPlan {
             parameters,
-            tasks: grid.into_iter().map(count).product::<Result<_>>()?,
-            threads: count(&threads)?,
+            tasks: compiled.kernel.grid().into_iter().map(count).product::<Result<_>>()?,
+            threads: compiled.interface.threads.as_ref().map_or(Ok(1), count)?,
             scratch_bytes,
         })
     }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use tenon_ir::routine::Kernel;
 use tenon_ir::{Bindings, Loop, Node, OpKind, Scalar, Type};
+
+use crate::code::Compiled;
 
 /// One launch of a kernel.
 #[derive(Debug, Clone)]
 pub struct Timing {
-    /// The node that it comes from, and the type of its result.
+    /// The node that it comes from, the type of its result, and what its ops run as.
     pub name: String,
     /// Its kernel's number among those of the program.
     pub kernel: usize,
@@ -23,7 +24,7 @@ pub struct Timing {
 impl Timing {
     pub(crate) fn new(
         origin: Option<&str>,
-        (number, kernel): (usize, &Kernel),
+        (number, Compiled { kernel, interface, .. }): (usize, &Compiled),
         result: &Type,
         bindings: &Bindings,
         time: Duration,
@@ -34,7 +35,13 @@ impl Timing {
             |ty: &Type| count(ty, bindings).min(operations.max(count(result, bindings))) * ty.dtype.size() as f64;
         Timing {
             kernel: number,
-            name: format!("{} {}{:?}", origin.unwrap_or("?"), result.dtype, bindings.largest_shape(result)),
+            name: format!(
+                "{} {}{:?} as {}",
+                origin.unwrap_or("?"),
+                result.dtype,
+                bindings.largest_shape(result),
+                interface.methods.join(", ")
+            ),
             time,
             operations,
             bytes: kernel.operands.iter().chain([result]).map(touched).sum(),

@@ -5,8 +5,6 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use tenon_ir::{Error, Result, bail, ensure};
 use wgpu::{DeviceType, Features};
 
-use crate::memory::Pool;
-use crate::shaders::Shaders;
 use crate::wgsl::Abilities;
 
 /// A GPU, or a program that stands in for one.
@@ -34,35 +32,13 @@ pub struct Limits {
     pub workgroup_memory: usize,
 }
 
-/// What has passed between the host and the device.
-#[derive(Debug, Clone, Default)]
-#[expect(missing_docs, reason = "each field counts what it names")]
-pub struct Traffic {
-    pub dispatches: usize,
-    pub submissions: usize,
-    pub uploaded_bytes: usize,
-    pub downloaded_bytes: usize,
-    /// If it is being profiled: the node and the milliseconds of each dispatch.
-    pub times: Vec<(String, f64)>,
-}
-
-/// An open device, with the memory and shaders that all the variants of one model share.
-pub struct Gpu {
-    pub(crate) device: wgpu::Device,
-    pub(crate) queue: wgpu::Queue,
-    pub(crate) limits: Limits,
-    pub(crate) abilities: Abilities,
-    pub(crate) pool: Arc<Pool>,
-    state: Mutex<State>,
+/// An adapter's device, as one model may use it.
+pub struct Device {
+    pub inner: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub limits: Limits,
+    pub abilities: Abilities,
     shared: &'static Shared,
-}
-
-#[derive(Default)]
-pub(crate) struct State {
-    pub shaders: Shaders,
-    pub weights: crate::executable::Weights,
-    pub traffic: Traffic,
-    pub profiles: bool,
 }
 
 /// The process that started the drivers.
@@ -133,7 +109,7 @@ impl Adapter {
     }
 
     /// Opens a device, within these limits as well as its own.
-    pub fn open(&self, wanted: Limits) -> Result<Gpu> {
+    pub(crate) fn device(&self, wanted: Limits) -> Result<Device> {
         let (own, info) = (self.limits(), self.0.get_info());
         let limits = Limits {
             bindings: own.bindings.min(wanted.bindings),
@@ -151,7 +127,7 @@ impl Adapter {
             has_f64: features.contains(Features::SHADER_F64),
             is_software: self.is_software(),
         };
-        Ok(Gpu { device, queue, limits, abilities, pool: Arc::default(), state: Mutex::default(), shared })
+        Ok(Device { inner: device, queue, limits, abilities, shared })
     }
 
     fn open_device(&self) -> Result<Shared> {
@@ -191,32 +167,16 @@ impl std::fmt::Display for Adapter {
     }
 }
 
-impl Gpu {
-    /// The traffic since this was last called.
-    pub fn take_traffic(&self) -> Traffic {
-        std::mem::take(&mut self.state().traffic)
-    }
-
-    /// Has each later dispatch timed, which makes runs slower.
-    pub fn profile(&self) -> Result<()> {
-        ensure!(self.device.features().contains(Features::TIMESTAMP_QUERY), "this adapter cannot time its work");
-        self.state().profiles = true;
-        Ok(())
-    }
-
+impl Device {
     /// Runs take turns, as they would on the device anyway.
-    pub(crate) fn turn(&self) -> Result<MutexGuard<'static, ()>> {
+    pub fn turn(&self) -> Result<MutexGuard<'static, ()>> {
         ensure_not_forked()?;
         // The run whose turn it is may itself be waiting for a fork.
         Ok(tenon_cpu::allowing_forks(|| lock(&self.shared.turn)))
     }
 
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
-    }
-
     /// Fails if wgpu has reported an error since this was last called.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         lock(&self.shared.failure).take().map_or(Ok(()), |message| Err(failure(message)))
     }
 }

@@ -1,30 +1,20 @@
 //! From a program to something that runs.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
 use tenon_cpu::Cpu;
 use tenon_ir::routine::{Kernel, Lowering, Place, Routine};
-use tenon_ir::{Bindings, Constant, Context, DType, Device, Flow, Halt, MAX_CONTENTS, Program, Region, Result, Tensor};
+use tenon_ir::{Bindings, Constant, Context, DType, Device, Flow, Halt, MAX_CONTENTS, Program, Result, Tensor};
 
-use crate::device::{Gpu, failure, lock};
-use crate::memory::{Data, DeviceTensor, Purpose, narrowed};
+use crate::device::{failure, lock};
+use crate::gpu::Gpu;
+use crate::memory::{Data, DeviceTensor, Provenance, Purpose, narrowed};
 use crate::plan::{Plan, Planner, capacity};
 use crate::recording::Recording;
 use crate::wgsl::{self, Abilities, FAULTS, Request, Storage};
 
 /// How many bytes of weights may wait in staging memory.
 const MAX_STAGED: usize = 64 << 20;
-
-/// Where a stored tensor comes from: the model, or a result of a global.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Provenance {
-    Given(Constant),
-    Computed(Region, Vec<Provenance>, usize),
-}
-
-/// The weights that some variant has on the device.
-pub type Weights = FxHashMap<Provenance, Weak<Data>>;
 
 /// A compiled program. Its shaders are built by the first run that needs each.
 pub struct Executable {
@@ -57,7 +47,7 @@ impl Executable {
         }
         cpu.run_globals(&mut lowering)?;
 
-        let _turn = gpu.turn()?;
+        let _turn = gpu.device.turn()?;
         let (mut state, mut stored, mut staged) = (gpu.state(), vec![None; provenances.len()], 0);
         state.weights.retain(|_, data| data.strong_count() > 0);
         for place in routines.iter().flat_map(Routine::places) {
@@ -85,11 +75,11 @@ impl Executable {
             let host = is_small.then(|| tensor.copied()).transpose()?;
             stored[position] = Some(DeviceTensor { host, data: Some(data), ..tensor.into() });
             if staged > MAX_STAGED {
-                gpu.queue.submit([]);
-                (staged, _) = (0, gpu.device.poll(wgpu::PollType::wait_indefinitely()).map_err(failure)?);
+                gpu.device.queue.submit([]);
+                (staged, _) = (0, gpu.device.inner.poll(wgpu::PollType::wait_indefinitely()).map_err(failure)?);
             }
         }
-        gpu.check()?;
+        gpu.device.check()?;
         let plans = Mutex::new(vec![None; routines.len()]);
         Ok(Executable { gpu: gpu.clone(), interface: program.interface(), flow, routines, kernels, stored, plans })
     }
@@ -265,11 +255,9 @@ pub fn shaders(program: &Program) -> Result<Vec<String>> {
     for kernel in lower(program)?.1.take_kernels() {
         let types = kernel.operands.iter().cloned().chain([kernel.result_type()?]);
         let storage: Vec<Storage> = types.map(|ty| Storage { dtype: ty.dtype, parts: 1 }).collect();
-        let capacities =
-            wgsl::temporaries(&kernel.kind).iter().map(|ty| capacity(ty, &bindings)).collect::<Result<Vec<_>>>()?;
-        for way in
-            0..wgsl::structured_ops(&kernel.kind).into_iter().map(|op| wgsl::spreads(op).len()).fold(1, usize::max)
-        {
+        let nest = kernel.nest()?;
+        let capacities = nest.temporaries.iter().map(|it| capacity(&it.ty, &bindings)).collect::<Result<Vec<_>>>()?;
+        for way in 0..nest.ops().into_iter().map(|op| wgsl::spreads(op).len()).fold(1, usize::max) {
             let request =
                 Request { kernel: kernel.clone(), way, storage: storage.clone(), capacities: capacities.clone() };
             shaders.push(wgsl::write(&request, &abilities)?.text);

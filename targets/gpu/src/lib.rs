@@ -6,12 +6,14 @@
 
 mod device;
 mod executable;
+mod gpu;
 mod memory;
 mod plan;
 mod recording;
 mod shaders;
 mod wgsl;
 
-pub use device::{Adapter, Gpu, Limits, Traffic, adapters};
+pub use device::{Adapter, Limits, adapters};
 pub use executable::{Executable, shaders};
+pub use gpu::{Gpu, Traffic};
 pub use memory::DeviceTensor;

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
+use rustc_hash::FxHashMap;
 use tenon_ir::memory::collected;
-use tenon_ir::{DType, Result, Shaped, Tensor, ensure};
+use tenon_ir::{Constant, DType, Region, Result, Shaped, Tensor};
 use wgpu::BufferUsages;
 
-use crate::device::{Gpu, lock};
+use crate::device::lock;
 
 /// wgpu takes memory in blocks of up to this size, and a driver's compiler needs less.
 const DRIVER_ROOM: usize = 256 << 20;
-
-/// Smaller writes fit in the blocks that wgpu already has.
-const LARGE_WRITE: usize = 1 << 20;
 
 /// A tensor that may be on the host, on the device, or both.
 #[derive(Debug, Clone)]
@@ -34,6 +32,16 @@ pub struct Data {
     pub parts: Vec<Lease>,
 }
 
+/// Where a stored tensor comes from: the model, or a result of a global.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Provenance {
+    Given(Constant),
+    Computed(Region, Vec<Provenance>, usize),
+}
+
+/// The weights that some variant has on the device.
+pub type Weights = FxHashMap<Provenance, Weak<Data>>;
+
 /// What a buffer is for. Commands run in order, so one for work is free as soon as its last reader is recorded. But
 /// uploads all happen before a submission's commands, so those buffers are kept apart, and held until it ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +59,7 @@ pub struct Lease {
     pub buffer: wgpu::Buffer,
     pub id: u64,
     purpose: Purpose,
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
 }
 
 /// Of the free buffers of one size the oldest is taken, so that equal runs use the same ones and their bind groups.
@@ -94,54 +102,12 @@ impl Drop for Lease {
     }
 }
 
-impl Gpu {
-    /// How many buffers a tensor of this size needs.
-    pub(crate) fn parts(&self, bytes: usize) -> usize {
-        bytes.div_ceil(self.abilities.part_bytes).max(1)
-    }
-
-    pub(crate) fn allocate(&self, purpose: Purpose, dtype: DType, bytes: usize) -> Result<Data> {
-        ensure!(
-            bytes < 1 << 32 && bytes / dtype.size() < 1 << 31,
-            "a tensor of {bytes} bytes is too large for the GPU target: the limits are 4 GiB and 2^31 elements"
-        );
-        let most = self.abilities.part_bytes;
-        Ok(Data {
-            dtype,
-            bytes,
-            parts: (0..self.parts(bytes))
-                .map(|part| self.lease(purpose, most.min(bytes - part * most)))
-                .collect::<Result<_>>()?,
-        })
-    }
-
-    /// Copies bytes to the device, before the commands of the next submission.
-    pub(crate) fn upload(&self, purpose: Purpose, dtype: DType, bytes: &[u8]) -> Result<Data> {
-        let data = self.allocate(purpose, dtype, bytes.len())?;
-        data.parts
-            .iter()
-            .zip(bytes.chunks(self.abilities.part_bytes))
-            .try_for_each(|(lease, bytes)| self.write(lease, bytes))?;
-        Ok(data)
-    }
-
-    pub(crate) fn write(&self, lease: &Lease, bytes: &[u8]) -> Result<()> {
-        if bytes.len() >= LARGE_WRITE {
-            ensure_driver_room(bytes.len())?;
-        }
-        let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
-        self.queue.write_buffer(&lease.buffer, 0, words);
-        if !rest.is_empty() {
-            self.queue.write_buffer(&lease.buffer, words.len() as u64, &[rest, &[0; 3]].concat()[..4]);
-        }
-        Ok(())
-    }
-
+impl Pool {
     /// A buffer of at least this size. There are four sizes to each doubling, and no buffer is empty.
-    pub(crate) fn lease(&self, purpose: Purpose, bytes: usize) -> Result<Lease> {
+    pub fn lease(self: &Arc<Pool>, device: &wgpu::Device, purpose: Purpose, bytes: usize) -> Result<Lease> {
         let step = if purpose == Purpose::Weight { 16 } else { (bytes.next_power_of_two() / 8).max(256) };
         let size = bytes.max(1).next_multiple_of(step) as u64;
-        let free = lock(&self.pool.free).extract_if((purpose, size, 0)..=(purpose, size, u64::MAX), |_, _| true).next();
+        let free = lock(&self.free).extract_if((purpose, size, 0)..=(purpose, size, u64::MAX), |_, _| true).next();
         if free.is_none() {
             ensure_driver_room(bytes)?;
         }
@@ -153,20 +119,9 @@ impl Gpu {
                     _ => BufferUsages::STORAGE | BufferUsages::COPY_SRC,
                 };
             let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-            (self.pool.made.fetch_add(1, Ordering::Relaxed), self.device.create_buffer(&descriptor))
+            (self.made.fetch_add(1, Ordering::Relaxed), device.create_buffer(&descriptor))
         });
-        Ok(Lease { buffer, id, purpose, pool: self.pool.clone() })
-    }
-
-    /// Each buffer of some data, and how many of its bytes are in use.
-    pub(crate) fn sized_parts<'a>(&self, data: &'a Data) -> impl Iterator<Item = (&'a Lease, usize)> + use<'a> {
-        let most = self.abilities.part_bytes;
-        data.parts.iter().enumerate().map(move |(part, lease)| (lease, most.min(data.bytes - part * most)))
-    }
-
-    /// Whether some data is on this device and not another.
-    pub(crate) fn holds(&self, data: &Data) -> bool {
-        Arc::ptr_eq(&data.parts[0].pool, &self.pool)
+        Ok(Lease { buffer, id, purpose, pool: self.clone() })
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tenon_ir::routine::{Extents, Kernel, Launch, Place, Routine};
 use tenon_ir::{Bindings, DType, Expr, Node, Result, Spread, Structured, Tensor, Type, ensure};
 
-use crate::device::Gpu;
+use crate::gpu::Gpu;
 use crate::memory::{Data, Lease, Purpose};
 use crate::shaders::{Pipeline, Shaders};
 use crate::wgsl::{self, Blocks, FAULTS, Parameter, Request, Shader, Storage};
@@ -88,7 +88,7 @@ impl Planner<'_> {
             launches.push(Some((step.clone(), 4 * start as u64..4 * uniforms.len() as u64)));
         }
         let printed: Vec<&Shader> = launches.iter().flatten().map(|(step, _)| &*step.shader).collect();
-        let mut pipelines = shaders.build(self.gpu, &printed)?.into_iter();
+        let mut pipelines = shaders.build(&self.gpu.device, &printed)?.into_iter();
         let with_pipeline = |it: Option<(_, _)>| it.and_then(|(step, range)| Some((step, pipelines.next()?, range)));
         let upload = |literal: &Tensor| self.gpu.upload(Purpose::Upload, literal.dtype(), literal.data()).map(Arc::new);
         let lease = self.gpu.lease(Purpose::Upload, 4 * uniforms.len())?;
@@ -113,9 +113,9 @@ impl Planner<'_> {
             .collect::<Result<Vec<_>>>()?;
         let mut storage: Vec<Storage> =
             dtypes.iter().zip(&sizes).map(|(&dtype, &size)| Storage { dtype, parts: gpu.parts(size) }).collect();
-        let capacities =
-            wgsl::temporaries(&kernel.kind).iter().map(|ty| capacity(ty, bindings)).collect::<Result<Vec<_>>>()?;
-        let way = wgsl::structured_ops(&kernel.kind).into_iter().map(|op| choose_way(op, bindings)).max().unwrap_or(0);
+        let nest = kernel.nest()?;
+        let capacities = nest.temporaries.iter().map(|it| capacity(&it.ty, bindings)).collect::<Result<Vec<_>>>()?;
+        let way = nest.ops().into_iter().map(|op| choose_way(op, bindings)).max().unwrap_or(0);
 
         // With more operands than bindings, the smallest are copied into one buffer.
         let (mut by_size, mut gathered): (Vec<usize>, Vec<(usize, Range<usize>)>) =
@@ -124,15 +124,16 @@ impl Planner<'_> {
         let shader = loop {
             let request =
                 Request { kernel: kernel.clone(), way, storage: storage.clone(), capacities: capacities.clone() };
-            let shader = shaders.print(gpu, request)?;
-            if shader.bindings.len() <= gpu.limits.bindings {
+            let shader = shaders.print(&gpu.device, request)?;
+            if shader.bindings.len() <= gpu.device.limits.bindings {
                 break shader;
             }
-            for _ in gpu.limits.bindings..shader.bindings.len() + usize::from(gathered.is_empty()) {
+            for _ in gpu.device.limits.bindings..shader.bindings.len() + usize::from(gathered.is_empty()) {
                 let start = gathered.last().map_or(0, |(_, bytes)| bytes.end.next_multiple_of(16));
-                let operand = by_size.pop().filter(|&operand| start + sizes[operand] <= gpu.abilities.part_bytes);
+                let operand =
+                    by_size.pop().filter(|&operand| start + sizes[operand] <= gpu.device.abilities.part_bytes);
                 let Some(operand) = operand else {
-                    tenon_ir::bail!("its tensors do not fit {} bindings", gpu.limits.bindings)
+                    tenon_ir::bail!("its tensors do not fit {} bindings", gpu.device.limits.bindings)
                 };
                 gathered.push((operand, start..start + sizes[operand].next_multiple_of(4)));
                 storage[operand].parts = 0;
@@ -149,11 +150,16 @@ impl Planner<'_> {
                 .map_or(0, |(_, bytes)| bytes.start as i32 / 16)),
         };
         let mut workgroups = bindings.evaluate(&wgsl::workgroups(kernel, way))?.max(1) as usize;
-        if let Some(most) =
-            gpu.abilities.part_bytes.min(64 << 20).max(4 * shader.scratch_words).checked_div(4 * shader.scratch_words)
+        if let Some(most) = gpu
+            .device
+            .abilities
+            .part_bytes
+            .min(64 << 20)
+            .max(4 * shader.scratch_words)
+            .checked_div(4 * shader.scratch_words)
         {
             ensure!(
-                4 * shader.scratch_words <= gpu.abilities.part_bytes,
+                4 * shader.scratch_words <= gpu.device.abilities.part_bytes,
                 "the temporaries of one tile do not fit a binding"
             );
             workgroups = workgroups.min(most).min(MAX_GRID);

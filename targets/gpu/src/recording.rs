@@ -6,7 +6,8 @@ use bytes::Bytes;
 use tenon_ir::memory::concatenated;
 use tenon_ir::{DType, Result, Tensor};
 
-use crate::device::{Gpu, State, failure};
+use crate::device::failure;
+use crate::gpu::{Gpu, State};
 use crate::memory::{Data, DeviceTensor, Lease, Purpose};
 use crate::plan::Plan;
 use crate::wgsl::Binding;
@@ -35,7 +36,7 @@ impl<'a> Recording<'a> {
     pub fn new(gpu: &'a Gpu) -> Result<Recording<'a>> {
         tenon_cpu::ensure_pages(COMMAND_ROOM)?;
         Ok(Recording {
-            _turn: gpu.turn()?,
+            _turn: gpu.device.turn()?,
             gpu,
             state: gpu.state(),
             pass: None,
@@ -63,7 +64,7 @@ impl<'a> Recording<'a> {
 
     /// Copies whole words into some data, at an offset. They may cross from one of its parts into the next.
     pub fn copy(&mut self, source: &Data, target: &Data, offset: usize) {
-        let (most, mut done, bytes) = (self.gpu.abilities.part_bytes, 0, source.bytes.next_multiple_of(4));
+        let (most, mut done, bytes) = (self.gpu.device.abilities.part_bytes, 0, source.bytes.next_multiple_of(4));
         while done < bytes {
             let (from, to) = (done, offset + done);
             let count = (bytes - done).min(most - from % most).min(most - to % most);
@@ -114,7 +115,7 @@ impl<'a> Recording<'a> {
         pass.set_pipeline(&pipeline.pipeline);
         pass.set_bind_group(
             0,
-            self.state.shaders.bind(gpu, pipeline, (&plan.uniforms, uniform.clone()), &buffers),
+            self.state.shaders.bind(&gpu.device, pipeline, (&plan.uniforms, uniform.clone()), &buffers),
             &[],
         );
         pass.dispatch_workgroups(step.grid[0], step.grid[1], 1);
@@ -164,7 +165,7 @@ impl<'a> Recording<'a> {
         if let Some((queries, names)) = &timer {
             let (size, usage) =
                 (16 * names.len() as u64, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
-            let stamps = gpu.device.create_buffer(&wgpu::BufferDescriptor {
+            let stamps = gpu.device.inner.create_buffer(&wgpu::BufferDescriptor {
                 label: None,
                 size,
                 usage,
@@ -175,11 +176,11 @@ impl<'a> Recording<'a> {
         }
         self.pass = None;
         let Some(encoder) = self.encoder.take() else { return Ok(Vec::new()) };
-        gpu.queue.submit([encoder.finish()]);
+        gpu.device.queue.submit([encoder.finish()]);
         self.state.traffic.submissions += 1;
         // If the mapping fails, so does asking for the mapped range.
         leases.iter().for_each(|(lease, _)| lease.buffer.map_async(wgpu::MapMode::Read, .., drop));
-        let waited = gpu.device.poll(wgpu::PollType::wait_indefinitely());
+        let waited = gpu.device.inner.poll(wgpu::PollType::wait_indefinitely());
         let read = |(lease, bytes): &(Lease, usize)| {
             let read = lease.buffer.get_mapped_range(..).map(|mapped| concatenated(&[&mapped[..*bytes]]));
             lease.buffer.unmap();
@@ -187,12 +188,12 @@ impl<'a> Recording<'a> {
         };
         let downloads: Vec<Result<Bytes>> = leases.iter().map(read).collect();
         self.uploads.clear();
-        gpu.check().and(waited.map_err(failure))?;
+        gpu.device.check().and(waited.map_err(failure))?;
         let mut downloads = downloads.into_iter().collect::<Result<Vec<_>>>()?;
         if let Some((_, names)) = timer {
             let stamps: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(&downloads.pop().unwrap_or_default());
             let milliseconds = |[start, end]: [u64; 2]| {
-                end.wrapping_sub(start) as f64 * f64::from(gpu.queue.get_timestamp_period()) / 1e6
+                end.wrapping_sub(start) as f64 * f64::from(gpu.device.queue.get_timestamp_period()) / 1e6
             };
             self.state.traffic.times.extend(names.into_iter().zip(stamps.into_iter().map(milliseconds)));
         }
@@ -208,7 +209,7 @@ impl<'a> Recording<'a> {
         let mut timer = self
             .timer
             .take()
-            .or_else(|| self.state.profiles.then(|| (self.gpu.device.create_query_set(&descriptor), Vec::new())));
+            .or_else(|| self.state.profiles.then(|| (self.gpu.device.inner.create_query_set(&descriptor), Vec::new())));
         let timestamp_writes =
             timer.as_mut().filter(|(_, names)| names.len() < MAX_TIMED as usize).map(|(query_set, names)| {
                 let first = 2 * names.len() as u32;
@@ -230,6 +231,6 @@ impl<'a> Recording<'a> {
     /// The encoder, outside any pass.
     fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
         self.pass = None;
-        self.encoder.get_or_insert_with(|| self.gpu.device.create_command_encoder(&Default::default()))
+        self.encoder.get_or_insert_with(|| self.gpu.device.inner.create_command_encoder(&Default::default()))
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tenon_ir::Result;
 
-use crate::device::Gpu;
-use crate::memory::Lease;
+use crate::device::{Device, lock};
+use crate::memory::{Lease, ensure_driver_room};
 use crate::wgsl::{self, Binding, Request, Shader};
 
 /// How many bind groups are kept before they are all dropped.
@@ -29,28 +29,28 @@ pub struct Pipeline {
 }
 
 impl Shaders {
-    pub fn print(&mut self, gpu: &Gpu, request: Request) -> Result<Arc<Shader>> {
+    pub fn print(&mut self, device: &Device, request: Request) -> Result<Arc<Shader>> {
         if let Some(known) = self.by_request.get(&request) {
             return Ok(known.clone());
         }
-        let shader = Arc::new(wgsl::write(&request, &gpu.abilities)?);
+        let shader = Arc::new(wgsl::write(&request, &device.abilities)?);
         Ok(self.by_request.entry(request).or_insert(shader).clone())
     }
 
     /// The pipeline of each shader. The new ones are built in parallel, since that is most of a first run.
-    pub fn build(&mut self, gpu: &Gpu, shaders: &[&Shader]) -> Result<Vec<Arc<Pipeline>>> {
+    pub fn build(&mut self, device: &Device, shaders: &[&Shader]) -> Result<Vec<Arc<Pipeline>>> {
         let new: FxHashMap<&str, &Shader> =
             shaders.iter().filter(|it| !self.pipelines.contains_key(&it.text)).map(|it| (&*it.text, *it)).collect();
         let threads =
             if new.is_empty() { 0 } else { std::thread::available_parallelism().map_or(1, usize::from).min(new.len()) };
         if threads > 0 {
-            crate::memory::ensure_driver_room(0)?;
+            ensure_driver_room(0)?;
         }
         let waiting = std::sync::Mutex::new(new.into_values());
         let work = || {
-            let next = || crate::device::lock(&waiting).next();
+            let next = || lock(&waiting).next();
             std::iter::from_fn(next)
-                .map(|shader| (shader.text.clone(), Arc::new(Pipeline::new(gpu, shader))))
+                .map(|shader| (shader.text.clone(), Arc::new(Pipeline::new(device, shader))))
                 .collect::<Vec<_>>()
         };
         let built: Vec<_> = std::thread::scope(|scope| {
@@ -60,7 +60,7 @@ impl Shaders {
             let built = workers.into_iter().flat_map(|it| it.join().expect("errors go to the device's handler"));
             built.chain(own).collect()
         });
-        gpu.check()?;
+        device.check()?;
         self.pipelines.extend(built);
         Ok(shaders.iter().map(|shader| self.pipelines[&shader.text].clone()).collect())
     }
@@ -68,7 +68,7 @@ impl Shaders {
     /// Binds part of a buffer as the uniform, and then whole buffers.
     pub fn bind(
         &mut self,
-        gpu: &Gpu,
+        device: &Device,
         pipeline: &Pipeline,
         uniform: (&Lease, std::ops::Range<u64>),
         buffers: &[&Lease],
@@ -87,7 +87,7 @@ impl Shaders {
             let resources = [uniform].into_iter().chain(buffers.iter().map(|it| it.buffer.as_entire_binding()));
             let entries: Vec<_> =
                 resources.zip(0..).map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource }).collect();
-            gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            device.inner.create_bind_group(&wgpu::BindGroupDescriptor {
                 label: None,
                 layout: &pipeline.layout,
                 entries: &entries,
@@ -97,7 +97,7 @@ impl Shaders {
 }
 
 impl Pipeline {
-    fn new(gpu: &Gpu, shader: &Shader) -> Pipeline {
+    fn new(device: &Device, shader: &Shader) -> Pipeline {
         let storage = |binding: &Binding| wgpu::BufferBindingType::Storage {
             read_only: matches!(binding, Binding::Operand(..) | Binding::Gathered),
         };
@@ -112,7 +112,7 @@ impl Pipeline {
             .map(entry)
             .collect();
         let layout =
-            gpu.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+            device.inner.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let layouts =
             wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
         let source =
@@ -121,10 +121,10 @@ impl Pipeline {
             wgpu::ShaderRuntimeChecks { bounds_checks: false, force_loop_bounding: false, ..Default::default() };
         // SAFETY: every access in a printed shader is proved in range or replaced by one that is, and every loop counts
         // up to a fixed end.
-        let module = unsafe { gpu.device.create_shader_module_trusted(source, checks) };
-        let pipeline = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        let module = unsafe { device.inner.create_shader_module_trusted(source, checks) };
+        let pipeline = device.inner.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
-            layout: Some(&gpu.device.create_pipeline_layout(&layouts)),
+            layout: Some(&device.inner.create_pipeline_layout(&layouts)),
             module: &module,
             entry_point: None,
             compilation_options: wgpu::PipelineCompilationOptions {

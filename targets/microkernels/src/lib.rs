@@ -5,9 +5,11 @@
 
 #![allow(unsafe_code)]
 
+mod instructions;
 mod math;
 mod matrix;
 mod memory;
+mod offsets;
 #[cfg(target_arch = "x86_64")]
 mod paired_tile;
 mod pairing;
@@ -18,13 +20,15 @@ mod tests;
 mod tile;
 mod transpose;
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::Level;
 
-pub use math::{Lanes, Unary};
+use memory::lanes;
+
+pub use math::{Lanes, Unary, by_bits};
 pub use matrix::{Product, RowLoop};
+pub use offsets::{MAX_ADDENDS, MAX_ROW_LOOPS, Segment};
 pub use pairing::Pairing;
 pub use terms::Terms;
-pub use tile::{MAX_ADDENDS, MAX_ROW_LOOPS, Segment};
 pub use transpose::Transposition;
 
 /// An instruction set that this host can run.
@@ -36,6 +40,8 @@ pub struct Isa {
     pub lanes: usize,
     /// How many columns the matrix tile keeps in registers.
     pub columns: usize,
+    /// The product of bytes that it has an instruction for, if any.
+    pub bytes: Option<Terms>,
     /// Computes a strip of a matrix product.
     pub matrix: unsafe extern "C" fn(&Product),
     /// Applies a function to a count of f32 from a source, and writes them to a destination.
@@ -45,8 +51,9 @@ pub struct Isa {
 }
 
 /// Makes the entry points for the instruction set that `$token` proves, with a tile of `$vectors` vectors a row.
+/// The flags say which products of bytes it has instructions for.
 macro_rules! isa {
-    ($name:literal, $token:expr, $vectors:literal) => {{
+    ($name:literal, $token:expr, $vectors:literal, unsigned: $unsigned:literal, signed: $signed:literal) => {{
         unsafe extern "C" fn matrix(product: &Product) {
             let run = match product.terms {
                 Terms::F32 => matrix::run::<_, terms::F32, $vectors>,
@@ -56,7 +63,9 @@ macro_rules! isa {
                     matrix::run::<_, terms::Bf16Pairs<{ $vectors == 4 }>, $vectors>
                 }
                 Terms::Bf16Pairs => matrix::run::<_, terms::Bf16Pairs<false>, $vectors>,
-                Terms::ByteQuads => matrix::run::<_, terms::ByteQuads, $vectors>,
+                Terms::ByteQuads => matrix::run::<_, terms::ByteQuads<$unsigned>, $vectors>,
+                Terms::SignedQuads => matrix::run::<_, terms::SignedQuads<$signed>, $vectors>,
+                Terms::ShortPairs => matrix::run::<_, terms::ShortPairs, $vectors>,
             };
             // SAFETY: the caller has made sure of what `Product` asks.
             $token.map(|simd| unsafe { run(simd, product) });
@@ -73,6 +82,7 @@ macro_rules! isa {
             name: $name,
             lanes: lanes(simd),
             columns: lanes(simd) * $vectors,
+            bytes: $unsigned.then_some(Terms::ByteQuads).or($signed.then_some(Terms::SignedQuads)),
             matrix,
             unary,
             transpose,
@@ -86,12 +96,18 @@ impl Isa {
         // Six rows of four vectors fit in 32 registers, and six of two in 16.
         #[cfg(target_arch = "x86_64")]
         let all = [
-            isa!("avx512", Level::new().as_avx512(), 4),
-            isa!("avx2", Level::new().as_avx2(), 2),
-            isa!("sse2", Level::new().as_sse2(), 2),
+            isa!("avx512", Level::new().as_avx512(), 4, unsigned: true, signed: false),
+            isa!("avx-vnni", Level::new().as_avx2(), 2, unsigned: true, signed: false)
+                .filter(|_| is_x86_feature_detected!("avxvnni")),
+            isa!("avx2", Level::new().as_avx2(), 2, unsigned: false, signed: false),
+            isa!("sse2", Level::new().as_sse2(), 2, unsigned: false, signed: false),
         ];
         #[cfg(target_arch = "aarch64")]
-        let all = [isa!("neon", Level::new().as_neon(), 4)];
+        let all = [
+            isa!("neon-dot", Level::new().as_neon(), 4, unsigned: false, signed: true)
+                .filter(|_| std::arch::is_aarch64_feature_detected!("dotprod")),
+            isa!("neon", Level::new().as_neon(), 4, unsigned: false, signed: false),
+        ];
         all.into_iter().flatten().collect()
     }
 
@@ -115,8 +131,4 @@ pub fn has_bf16() -> bool {
     return is_x86_feature_detected!("avx512bf16");
     #[cfg(not(target_arch = "x86_64"))]
     false
-}
-
-fn lanes<S: Simd>(_: S) -> usize {
-    <S::f32s as fearless_simd::SimdBase<S>>::LEN
 }

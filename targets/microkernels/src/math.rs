@@ -50,7 +50,7 @@ const MAX_ANGLE: f32 = 12_000.0;
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 /// Adding this rounds a small float to an integer, which is left in the low bits.
-pub const ROUNDER: f32 = 12_582_912.0;
+const ROUNDER: f32 = 12_582_912.0;
 
 /// Lanes of f32: a vector, or the code that computes one.
 pub trait Lanes: Copy {
@@ -76,10 +76,62 @@ pub trait Lanes: Copy {
     fn at_least(self, limit: f32) -> Self;
     /// The lesser, or NaN.
     fn at_most(self, limit: f32) -> Self;
+    /// The float whose stored exponent is this one's lowest bits, and whose mantissa is zero.
+    fn low_bits_as_exponent(self) -> Self;
+    /// The stored exponent of a positive number.
+    fn stored_exponent(self) -> Self;
+
+    /// The nearest integer to a small product.
+    #[inline(always)]
+    fn rounded(self, factor: f32) -> Self {
+        self.splat(factor).mul_add(self, self.splat(ROUNDER)).minus(self.splat(ROUNDER))
+    }
+
     /// This times two to the power of an integer from -252 to 254.
-    fn scaled(self, exponent: Self) -> Self;
+    #[inline(always)]
+    fn scaled(self, exponent: Self) -> Self {
+        by_bits::scaled(self, exponent)
+    }
+
+    /// The same for an integer from -126 to 127.
+    #[inline(always)]
+    fn scaled_a_little(self, exponent: Self) -> Self {
+        by_bits::scaled_a_little(self, exponent)
+    }
+
     /// The integer below the base-2 logarithm of a normal, positive number.
-    fn exponent(self) -> Self;
+    #[inline(always)]
+    fn exponent(self) -> Self {
+        by_bits::exponent(self)
+    }
+}
+
+/// The methods of [`Lanes`] that only some machines have instructions for.
+pub mod by_bits {
+    use super::{Lanes, ROUNDER};
+
+    /// Adding this to an exponent leaves its stored form in the low bits.
+    const BIAS: f32 = ROUNDER + 127.0;
+
+    /// It goes in two halves, so that results near overflow and subnormal ones come out right.
+    #[inline(always)]
+    pub fn scaled<L: Lanes>(x: L, exponent: L) -> L {
+        let half = exponent.mul_add(x.splat(0.5), x.splat(BIAS));
+        let rest = exponent.minus(half).plus(x.splat(2.0 * BIAS));
+        x.times(half.low_bits_as_exponent()).times(rest.low_bits_as_exponent())
+    }
+
+    /// See [`Lanes::scaled_a_little`].
+    #[inline(always)]
+    pub fn scaled_a_little<L: Lanes>(x: L, exponent: L) -> L {
+        x.times(exponent.plus(x.splat(BIAS)).low_bits_as_exponent())
+    }
+
+    /// See [`Lanes::exponent`].
+    #[inline(always)]
+    pub fn exponent<L: Lanes>(x: L) -> L {
+        x.stored_exponent().minus(x.splat(127.0))
+    }
 }
 
 impl Unary {
@@ -130,16 +182,10 @@ fn polynomial<L: Lanes, const N: usize>(x: L, coefficients: [f32; N]) -> L {
     total
 }
 
-/// The nearest integer to a small product.
-#[inline(always)]
-pub fn rounded<L: Lanes>(x: L, factor: f32) -> L {
-    x.splat(factor).mul_add(x, x.splat(ROUNDER)).minus(x.splat(ROUNDER))
-}
-
 /// For x from -104 to 89: exp(x) divided by a power of two, and the exponent of that.
 #[inline(always)]
 fn exp_in_parts<L: Lanes>(x: L) -> (L, L) {
-    let n = rounded(x, std::f32::consts::LOG2_E);
+    let n = x.rounded(std::f32::consts::LOG2_E);
     let r = n.mul_add(x.splat(-LN_2_LOW), n.mul_add(x.splat(-LN_2_HIGH), x));
     (polynomial(r, EXP).mul_add(r, x.splat(1.0)).mul_add(r, x.splat(1.0)), n)
 }
@@ -156,8 +202,8 @@ fn erf<L: Lanes>(x: L) -> L {
     let size = x.abs().at_most(4.0);
     let near = polynomial(size.times(size), ERF_NEAR).times(size);
     let exponent = polynomial(size, ERF_FAR);
-    let n = rounded(exponent, 1.0);
-    let far = x.splat(1.0).minus(polynomial(exponent.minus(n), POWER_OF_TWO).scaled(n));
+    let n = exponent.rounded(1.0);
+    let far = x.splat(1.0).minus(polynomial(exponent.minus(n), POWER_OF_TWO).scaled_a_little(n));
     size.if_less(x.splat(1.0), near, far).with_sign_of(x)
 }
 
@@ -166,7 +212,7 @@ fn tanh<L: Lanes>(x: L) -> L {
     let size = x.abs().at_most(10.0);
     let (square, (fraction, n)) = (size.times(size), exp_in_parts(size.plus(size)));
     let near = polynomial(square, TANH_NEAR).times(square).mul_add(size, size);
-    let far = x.splat(-2.0).over(fraction.scaled(n).plus(x.splat(1.0))).plus(x.splat(1.0));
+    let far = x.splat(-2.0).over(fraction.scaled_a_little(n).plus(x.splat(1.0))).plus(x.splat(1.0));
     square.if_less(x.splat(0.4), near, far).with_sign_of(x)
 }
 
@@ -184,7 +230,7 @@ fn atan<L: Lanes>(x: L) -> L {
 fn log<L: Lanes>(x: L) -> L {
     // The shift makes every number normal and leaves room above it.
     let shift = x.if_less(x.splat(1.0), x.splat(32.0), x.splat(-2.0));
-    let n = x.scaled(shift).times(x.splat(std::f32::consts::SQRT_2)).exponent().minus(shift);
+    let n = x.scaled_a_little(shift).times(x.splat(std::f32::consts::SQRT_2)).exponent().minus(shift);
     let f = x.scaled(x.splat(0.0).minus(n)).minus(x.splat(1.0));
     let s = f.over(f.plus(x.splat(2.0)));
     let rest = polynomial(s.times(s), ATANH).times(s.times(s));
@@ -197,12 +243,12 @@ fn log<L: Lanes>(x: L) -> L {
 /// The sine of x plus some half turns.
 #[inline(always)]
 fn sine<L: Lanes>(x: L, ahead: f32) -> L {
-    let n = rounded(x.mul_add(x.splat(std::f32::consts::FRAC_1_PI), x.splat(ahead)), 1.0);
+    let n = x.mul_add(x.splat(std::f32::consts::FRAC_1_PI), x.splat(ahead)).rounded(1.0);
     let (turns, mut r) = (n.minus(x.splat(ahead)), x);
     for part in PI_PARTS {
         r = turns.mul_add(x.splat(-f32::from_bits(part)), r);
     }
-    let is_odd = rounded(n, 0.5).mul_add(x.splat(-2.0), n).abs();
+    let is_odd = n.rounded(0.5).mul_add(x.splat(-2.0), n).abs();
     let size = polynomial(r.times(r), SINE).times(r.times(r)).mul_add(r, r);
     size.times(is_odd.mul_add(x.splat(-2.0), x.splat(1.0)))
 }

@@ -8,18 +8,18 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
-use crate::lanes;
-use crate::memory::MAX_LANES;
+use crate::memory::{MAX_LANES, lanes};
+use crate::offsets::{MAX_ADDENDS, MAX_ROW_LOOPS, Offsets, Run, Segment};
 use crate::pairing::{Balance, GROUP, Pairing};
 use crate::terms::{F32, Kind, PairedF32, Terms};
-use crate::tile::{Block, CACHE_LINE, MAX_ADDENDS, MAX_ROW_LOOPS, Offsets, ROWS, Run, Segment, most_rows};
+use crate::tile::{Block, CACHE_LINE, ROWS, most_rows};
 
 /// The most runs that one pass over the rows takes.
 const BLOCK_RUNS: usize = 24;
 /// The most steps in a pass whose part of `right` has to be copied.
 const STAGED_STEPS: usize = 128;
 const STAGED_BYTES: usize = 4 * MAX_LANES;
-/// The most rows in one pass over the columns.
+/// The most rows that one pass over the columns has room for.
 const BLOCK_ROWS: usize = 48 * ROWS;
 
 /// A strip of a product. Strides and offsets count bytes, columns are contiguous, and nothing need be aligned.
@@ -54,6 +54,10 @@ pub struct Product {
     pub step: Segment,
     /// How many steps to take for all rows before going on, so that that much of `right` stays in cache.
     pub depth: usize,
+    /// The most rows in a register tile, and in one pass over the columns. Any number is safe.
+    pub tile_rows: usize,
+    /// See `tile_rows`.
+    pub block_rows: usize,
     /// The least result.
     pub low: f32,
     /// The greatest result.
@@ -89,6 +93,8 @@ impl Product {
             steps,
             step: Segment::default(),
             depth: steps,
+            tile_rows: ROWS,
+            block_rows: BLOCK_ROWS,
             low: f32::NEG_INFINITY,
             high: f32::INFINITY,
             pairing: Pairing::NONE,
@@ -102,8 +108,10 @@ pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(simd: S, product: &Pro
     let mut walk = RowWalk { loops: &product.rows, positions: [0; MAX_ROW_LOOPS], offsets: Offsets::default() };
     let (mut left, lanes): (usize, _) = (product.rows.iter().map(|it| it.count).product(), lanes(simd));
     let mut table = [const { MaybeUninit::<Offsets>::uninit() }; BLOCK_ROWS];
+    let most = product.block_rows.clamp(1, BLOCK_ROWS);
     while left > 0 {
-        let rows = &mut table[..if left > BLOCK_ROWS { BLOCK_ROWS - 4 * ROWS } else { left }];
+        // A block that is not the last leaves that some tiles.
+        let rows = &mut table[..if left > most { most - most / 12 } else { left }];
         rows.iter_mut().for_each(|row| _ = row.write(walk.next()));
         // SAFETY: each has just been written.
         let (rows, mut first) = (unsafe { rows.assume_init_ref() }, 0);
@@ -178,7 +186,9 @@ unsafe fn panel<S: Simd, K: Kind, const VECTORS: usize>(
     let (mut runs, mut staged) =
         ([const { MaybeUninit::uninit() }; BLOCK_RUNS], MaybeUninit::<[f32; STAGED_STEPS * MAX_LANES]>::uninit());
     let addends = product.addends.map(|it| it.wrapping_add(columns.start));
-    let (tiles, column_bytes) = (rows.len().div_ceil(most_rows::<K>()), K::TERMS.column_bytes());
+    // The row of zeros must share a tile with the row whose results it overwrites.
+    let most = product.tile_rows.clamp(1 + usize::from(K::IS_PAIRED), most_rows::<K>(VECTORS));
+    let (tiles, column_bytes) = (rows.len().div_ceil(most), K::TERMS.column_bytes());
     // Even shares, since a tile of one or two rows cannot keep the multipliers busy.
     let (height, taller) = (rows.len() / tiles, rows.len() % tiles);
     loop {

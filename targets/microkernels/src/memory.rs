@@ -8,6 +8,11 @@ use fearless_simd::prelude::*;
 /// The most f32 in a vector of any instruction set.
 pub const MAX_LANES: usize = 16;
 
+/// How many f32 a vector has.
+pub fn lanes<S: Simd>(_: S) -> usize {
+    S::f32s::LEN
+}
+
 /// # Safety
 /// `source` must be readable for a whole vector.
 #[inline(always)]
@@ -83,9 +88,19 @@ unsafe fn first_lanes(count: usize) -> __m256i {
 
 /// # Safety
 /// Both types must be vectors of one size.
-#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub unsafe fn same_bits<A, B>(vector: A) -> B {
     // SAFETY: by the contract above.
     unsafe { std::mem::transmute_copy(&vector) }
+}
+
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

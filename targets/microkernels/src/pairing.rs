@@ -9,8 +9,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::memory::{MAX_LANES, load, load_part, store};
-use crate::tile::{Segment, prefetch};
+use crate::memory::{MAX_LANES, load, load_part, prefetch, store};
+use crate::offsets::{MAX_ROW_LOOPS, Segment};
 
 /// How many terms are taken together: a pair, a plain one, an opposite pair, and a plain one.
 pub const GROUP: usize = 6;
@@ -63,7 +63,7 @@ struct Contents {
 }
 
 /// The trips of each loop over the rows.
-type Shape = [usize; crate::tile::MAX_ROW_LOOPS];
+type Shape = [usize; MAX_ROW_LOOPS];
 
 /// What comes just before each row of the copy.
 #[derive(Clone, Copy)]

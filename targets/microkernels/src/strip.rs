@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::math::{Lanes, ROUNDER, Unary, rounded};
+use crate::math::{Lanes, Unary};
 use crate::memory::{load_part, store_part};
 
 /// A vector, and the proof that the host has its instructions.
@@ -34,14 +34,6 @@ pub unsafe fn run<S: Simd>(simd: S, function: Unary, source: *const f32, destina
             }
         },
     )
-}
-
-impl<S: Simd> Vector<S> {
-    /// Two to the power of an integer from -126 to 127.
-    #[inline(always)]
-    fn power_of_two(self) -> Self {
-        Vector((((self.0 + ROUNDER).bitcast::<S::u32s>() + 127) << 23).bitcast(), self.1)
-    }
 }
 
 impl<S: Simd> Lanes for Vector<S> {
@@ -101,15 +93,12 @@ impl<S: Simd> Lanes for Vector<S> {
     }
 
     #[inline(always)]
-    fn scaled(self, exponent: Self) -> Self {
-        // In two halves, so that results near overflow and subnormal ones come out right.
-        let half = rounded(exponent, 0.5);
-        self.times(half.power_of_two()).times(exponent.minus(half).power_of_two())
+    fn low_bits_as_exponent(self) -> Self {
+        Vector((self.0.bitcast::<S::u32s>() << 23).bitcast(), self.1)
     }
 
     #[inline(always)]
-    fn exponent(self) -> Self {
-        let biased: S::f32s = ((self.0.bitcast::<S::u32s>() >> 23) + ROUNDER.to_bits()).bitcast();
-        Vector(biased - (ROUNDER + 127.0), self.1)
+    fn stored_exponent(self) -> Self {
+        Vector((self.0.bitcast::<S::u32s>() >> 23).bitcast::<S::i32s>().to_float(), self.1)
     }
 }

@@ -5,9 +5,8 @@ use std::arch::x86_64::*;
 
 use fearless_simd::prelude::*;
 
-use crate::memory::load;
-#[cfg(target_arch = "x86_64")]
-use crate::memory::same_bits;
+use crate::instructions;
+use crate::memory::{load, same_bits};
 
 /// The types of a product's factors.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,13 +22,17 @@ pub enum Terms {
     Bf16Pairs,
     /// Four u8 by four i8. The sums and the addends are i32, and there is no clamp.
     ByteQuads,
+    /// The same for four i8 by four i8.
+    SignedQuads,
+    /// The same for two i16 by two i8. Without instructions for bytes, this is the fastest that cannot saturate.
+    ShortPairs,
 }
 
 impl Terms {
     /// How many bytes of the right factor belong to one column in one step.
     #[inline(always)]
     pub const fn column_bytes(self) -> usize {
-        if matches!(self, Terms::WidenedBf16 | Terms::WidenedF16) { 2 } else { 4 }
+        if matches!(self, Terms::WidenedBf16 | Terms::WidenedF16 | Terms::ShortPairs) { 2 } else { 4 }
     }
 }
 
@@ -54,7 +57,12 @@ pub trait Kind {
 
     #[inline(always)]
     fn add<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
-        a + b
+        match Self::TERMS {
+            Terms::ByteQuads | Terms::SignedQuads | Terms::ShortPairs => {
+                (a.bitcast::<S::i32s>() + b.bitcast::<S::i32s>()).bitcast()
+            }
+            _ => a + b,
+        }
     }
 }
 
@@ -62,9 +70,11 @@ pub struct F32;
 pub struct PairedF32;
 pub struct WidenedBf16;
 pub struct WidenedF16;
-/// With the flag, it uses AVX-512's instruction for these.
+pub struct ShortPairs;
+// With its flag, each of these uses an instruction that not every host with such vectors has.
 pub struct Bf16Pairs<const NATIVE: bool>;
-pub struct ByteQuads;
+pub struct ByteQuads<const NATIVE: bool>;
+pub struct SignedQuads<const NATIVE: bool>;
 
 impl Kind for F32 {
     const TERMS: Terms = Terms::F32;
@@ -99,6 +109,11 @@ impl Kind for WidenedF16 {
                 _ => {}
             }
         }
+        #[cfg(target_arch = "aarch64")]
+        if S::f32s::LEN == 4 {
+            // SAFETY: by the trait's contract.
+            return unsafe { same_bits(instructions::widened_halves(source.cast::<u64>().read_unaligned())) };
+        }
         // SAFETY: by the trait's contract.
         let bits = unsafe { halves(simd, source) };
         // Scaling corrects the exponent's bias, for subnormal numbers too.
@@ -116,7 +131,7 @@ impl<const NATIVE: bool> Kind for Bf16Pairs<NATIVE> {
         #[cfg(target_arch = "x86_64")]
         if NATIVE && S::f32s::LEN == 16 {
             // SAFETY: the flag is set only where the host has the instruction.
-            return unsafe { same_bits(dot_of_pairs(same_bits(sum), same_bits(left), same_bits(right))) };
+            return unsafe { same_bits(instructions::dot_of_bf16(same_bits(sum), same_bits(left), same_bits(right))) };
         }
         let (left, right): (S::u32s, S::u32s) = (left.bitcast(), right.bitcast());
         let sum = (left << 16).bitcast::<S::f32s>().mul_add((right << 16).bitcast::<S::f32s>(), sum);
@@ -124,39 +139,91 @@ impl<const NATIVE: bool> Kind for Bf16Pairs<NATIVE> {
     }
 }
 
-impl Kind for ByteQuads {
+impl<const NATIVE: bool> Kind for ByteQuads<NATIVE> {
     const TERMS: Terms = Terms::ByteQuads;
 
     #[inline(always)]
-    fn multiply_add<S: Simd>(_: S, left: S::f32s, right: S::f32s, sum: S::f32s) -> S::f32s {
+    fn multiply_add<S: Simd>(simd: S, left: S::f32s, right: S::f32s, sum: S::f32s) -> S::f32s {
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: the width of the vectors shows which instructions the host has.
+        // SAFETY: the flag is set only where the host has the instruction for vectors of this width.
         unsafe {
-            if S::f32s::LEN == 16 {
-                return same_bits(_mm512_dpbusd_epi32(same_bits(sum), same_bits(left), same_bits(right)));
+            match S::f32s::LEN {
+                16 if NATIVE => {
+                    return same_bits(_mm512_dpbusd_epi32(same_bits(sum), same_bits(left), same_bits(right)));
+                }
+                8 if NATIVE => {
+                    return same_bits(instructions::dot_of_bytes(same_bits(sum), same_bits(left), same_bits(right)));
+                }
+                _ => {}
             }
+        }
+        let left: S::u16s = left.bitcast();
+        in_halves(simd, [(left & 255).bitcast(), (left >> 8).bitcast()], right, sum)
+    }
+}
+
+impl<const NATIVE: bool> Kind for SignedQuads<NATIVE> {
+    const TERMS: Terms = Terms::SignedQuads;
+
+    #[inline(always)]
+    fn multiply_add<S: Simd>(simd: S, left: S::f32s, right: S::f32s, sum: S::f32s) -> S::f32s {
+        #[cfg(target_arch = "aarch64")]
+        if NATIVE {
+            // SAFETY: the flag is set only where the host has the instruction.
+            return unsafe { same_bits(instructions::dot_of_bytes(same_bits(sum), same_bits(left), same_bits(right))) };
+        }
+        in_halves(simd, even_and_odd::<S>(left), right, sum)
+    }
+}
+
+impl Kind for ShortPairs {
+    const TERMS: Terms = Terms::ShortPairs;
+
+    #[inline(always)]
+    unsafe fn columns<S: Simd>(simd: S, source: *const u8) -> S::f32s {
+        // SAFETY: by the trait's contract. The width of the vectors shows which instructions the host has.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
             if S::f32s::LEN == 8 {
-                // The instruction for bytes saturates, so the even and the odd ones are multiplied as 16 bits.
-                let (a, b) = (same_bits(left), same_bits(right));
-                let even = _mm256_madd_epi16(
-                    _mm256_and_si256(a, _mm256_set1_epi16(255)),
-                    _mm256_srai_epi16(_mm256_slli_epi16(b, 8), 8),
-                );
-                let odd = _mm256_madd_epi16(_mm256_srli_epi16(a, 8), _mm256_srai_epi16(b, 8));
-                return same_bits(_mm256_add_epi32(same_bits(sum), _mm256_add_epi32(even, odd)));
+                return same_bits(_mm256_cvtepi8_epi16(_mm_loadu_si128(source.cast())));
             }
+            S::i16s::from_fn(
+                simd,
+                #[inline(always)]
+                |place| source.cast::<i8>().add(place).read().into(),
+            )
+            .bitcast()
         }
-        let (left, right, mut sum): (S::i32s, S::i32s, S::i32s) = (left.bitcast(), right.bitcast(), sum.bitcast());
-        for shift in [0, 8, 16, 24] {
-            sum += ((left >> shift) & 255) * ((right << (24 - shift)) >> 24);
-        }
-        sum.bitcast()
     }
 
     #[inline(always)]
-    fn add<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
-        (a.bitcast::<S::i32s>() + b.bitcast::<S::i32s>()).bitcast()
+    fn multiply_add<S: Simd>(_: S, left: S::f32s, right: S::f32s, sum: S::f32s) -> S::f32s {
+        // SAFETY: the width of the vectors shows which instructions the host has.
+        let products = unsafe {
+            match S::f32s::LEN {
+                #[cfg(target_arch = "x86_64")]
+                16 => same_bits(_mm512_madd_epi16(same_bits(left), same_bits(right))),
+                #[cfg(target_arch = "x86_64")]
+                8 => same_bits(_mm256_madd_epi16(same_bits(left), same_bits(right))),
+                _ => same_bits(instructions::dot_of_shorts(same_bits(left), same_bits(right))),
+            }
+        };
+        Self::add::<S>(sum, products)
     }
+}
+
+/// The even and the odd ones of some i8, as i16.
+#[inline(always)]
+fn even_and_odd<S: Simd>(bytes: S::f32s) -> [S::f32s; 2] {
+    let pairs: S::i16s = bytes.bitcast();
+    [((pairs << 8) >> 8).bitcast(), (pairs >> 8).bitcast()]
+}
+
+/// A product of four bytes by four, as two of two i16 by two.
+#[inline(always)]
+fn in_halves<S: Simd>(simd: S, left: [S::f32s; 2], right: S::f32s, sum: S::f32s) -> S::f32s {
+    let right = even_and_odd::<S>(right);
+    ShortPairs::multiply_add(simd, left[1], right[1], ShortPairs::multiply_add(simd, left[0], right[0], sum))
 }
 
 /// # Safety
@@ -169,23 +236,4 @@ unsafe fn halves<S: Simd>(simd: S, source: *const u8) -> S::u32s {
         // SAFETY: by the contract above.
         |lane| unsafe { source.cast::<u16>().add(lane).read_unaligned() }.into(),
     )
-}
-
-/// The intrinsic would need a feature that the tile is not compiled with, and so would not be inlined.
-///
-/// # Safety
-/// The host must have AVX-512 BF16.
-#[cfg(target_arch = "x86_64")]
-#[inline]
-#[target_feature(enable = "avx512f")]
-unsafe fn dot_of_pairs(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
-    // SAFETY: by the contract above.
-    unsafe {
-        std::arch::asm!(
-            "vdpbf16ps {}, {}, {}",
-            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
-            options(pure, nomem, nostack),
-        );
-    }
-    sum
 }

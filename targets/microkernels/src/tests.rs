@@ -33,7 +33,8 @@ fn strips_are_within_three_units_in_the_last_place() {
 /// Small integers in the stored form of one factor. They make every sum exact, in any order.
 fn stored(terms: Terms, is_left: bool, numbers: &[i8]) -> Vec<u8> {
     let bytes = |&number: &i8| match (terms, is_left) {
-        (Terms::ByteQuads, _) => vec![number as u8],
+        (Terms::ShortPairs, true) => (255 * i16::from(number)).to_le_bytes().into(),
+        (Terms::ByteQuads | Terms::SignedQuads | Terms::ShortPairs, _) => vec![number as u8],
         (Terms::WidenedF16, false) => half::f16::from(number).to_le_bytes().into(),
         (Terms::Bf16Pairs, _) | (Terms::WidenedBf16, false) => half::bf16::from(number).to_le_bytes().into(),
         _ => f32::from(number).to_le_bytes().into(),
@@ -49,6 +50,8 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
         (Terms::WidenedF16, 1),
         (Terms::Bf16Pairs, 2),
         (Terms::ByteQuads, 4),
+        (Terms::SignedQuads, 4),
+        (Terms::ShortPairs, 2),
     ];
     let mut rng = fastrand::Rng::with_seed(2);
     for isa in Isa::available() {
@@ -58,7 +61,8 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
             let is_paired = terms == Terms::F32 && number % 2 == 0;
             let gap = if is_paired { 0 } else { rng.usize(0..2) };
             let (runs, steps, padding) = (rng.usize(0..20), rng.usize(0..9), rng.usize(0..2) * 16);
-            let (rows, depth, width, is_integer) = (outer * inner, runs * (steps + gap), columns + padding, group == 4);
+            let (rows, depth, width, is_integer) =
+                (outer * inner, runs * (steps + gap), columns + padding, group == 4 || terms == Terms::ShortPairs);
             let mut numbers =
                 |count| Vec::from_iter((0..count).map(|_| if is_integer { rng.i8(..) } else { rng.i8(-4..5) }));
             let (left, right, bias) = (numbers(rows * depth * group), numbers(depth * width * group), numbers(columns));
@@ -91,6 +95,8 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
                 steps,
                 step: segment(1),
                 depth: rng.usize(1..200),
+                tile_rows: rng.usize(0..12),
+                block_rows: rng.usize(0..600),
                 low: -limit,
                 high: limit,
                 pairing: if is_paired { pairing } else { Pairing::NONE },
@@ -102,7 +108,12 @@ fn products_of_every_kind_and_small_size_match_a_plain_loop() {
                 let term = |k: usize| {
                     let (a, b) =
                         (left[row * depth * group + k], right[(k / group * width + column) * group + k % group]);
-                    if is_integer { i32::from(a as u8) * i32::from(b) } else { (a * b).into() }
+                    let a = match terms {
+                        Terms::ByteQuads => i32::from(a as u8),
+                        Terms::ShortPairs => 255 * i32::from(a),
+                        _ => a.into(),
+                    };
+                    a * i32::from(b)
                 };
                 let sum = || (0..depth * group).filter(|k| k / group % (steps + gap) < steps).map(term).sum::<i32>();
                 let clamped = |bias: &i8| word((sum() + i32::from(*bias)).clamp(-limit as i32, limit as i32));

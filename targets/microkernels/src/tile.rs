@@ -3,42 +3,23 @@
 use fearless_simd::prelude::*;
 
 use crate::math::Lanes;
-use crate::memory::{load, load_part, store, store_part};
+use crate::memory::{load, load_part, prefetch, store, store_part};
+use crate::offsets::{MAX_ADDENDS, Offsets, Run, Segment};
 use crate::pairing::{Balance, GROUP};
 use crate::strip::Vector;
 use crate::terms::Kind;
 
-/// The most tensors that may be added to the sum.
-pub const MAX_ADDENDS: usize = 2;
-/// The most loops that the rows may form.
-pub const MAX_ROW_LOOPS: usize = 4;
 pub const ROWS: usize = 6;
 pub const CACHE_LINE: usize = 64;
 
 /// Paired terms need more registers for their factors.
-pub const fn most_rows<K: Kind>() -> usize {
-    if K::IS_PAIRED { ROWS - 1 } else { ROWS }
+pub const fn most_rows<K: Kind>(vectors: usize) -> usize {
+    match vectors {
+        _ if !K::IS_PAIRED => ROWS,
+        4.. => ROWS - 1,
+        _ => ROWS - 2,
+    }
 }
-
-/// An offset into each factor, in bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-#[repr(C)]
-pub struct Segment {
-    /// Into the factor that varies with the row.
-    pub left: isize,
-    /// Into the factor that varies with the column.
-    pub right: isize,
-}
-
-/// Consecutive steps of the reduction.
-#[derive(Clone, Copy, Default)]
-pub struct Run {
-    pub start: Segment,
-    pub steps: usize,
-}
-
-/// Where a row is in the left factor, in the result and in each addend, in bytes.
-pub type Offsets = [isize; 2 + MAX_ADDENDS];
 
 /// Some columns and some steps of a product, for any of its rows.
 pub struct Block<'a> {
@@ -68,7 +49,7 @@ impl Block<'_> {
     /// Each row must be in range, and the columns must fit `VECTORS` vectors.
     #[inline(always)]
     pub unsafe fn run<S: Simd, K: Kind, const VECTORS: usize>(&mut self, simd: S, rows: &[Offsets], height: usize) {
-        let fits = |height| height <= most_rows::<K>();
+        let fits = |height| height <= most_rows::<K>(VECTORS);
         macro_rules! sized {
             ($($rows:literal)*) => {
                 match (height, self.columns.div_ceil(S::f32s::LEN)) {
@@ -178,18 +159,29 @@ impl Block<'_> {
                             };
                         }
                         let groups = if K::IS_PAIRED { run.steps / GROUP } else { 0 };
-                        let is_largest = (R, V, lanes) == (5, 4, 16);
+                        let is_largest = matches!((R, V, lanes), (5, 4, 16) | (4, 2, 8));
                         #[cfg(target_arch = "x86_64")]
                         if is_largest && groups > 0 {
-                            use crate::{memory::same_bits, paired_tile::add_groups};
-                            let (rows, terms) = (same_bits(left.map(|row| row.byte_offset(at))), groups * GROUP);
-                            sums = same_bits(add_groups(
-                                same_bits(sums),
-                                rows,
-                                (right, step.right),
-                                (ahead, pace),
-                                groups,
-                            ));
+                            use crate::memory::same_bits;
+                            use crate::paired_tile::{five_rows_of_four, four_rows_of_two};
+                            let (rows, terms) = (left.map(|row| row.byte_offset(at)), groups * GROUP);
+                            let (columns, fetched) = ((right, step.right), (ahead, pace));
+                            sums = match lanes {
+                                16 => same_bits(five_rows_of_four(
+                                    same_bits(sums),
+                                    same_bits(rows),
+                                    columns,
+                                    fetched,
+                                    groups,
+                                )),
+                                _ => same_bits(four_rows_of_two(
+                                    same_bits(sums),
+                                    same_bits(rows),
+                                    columns,
+                                    fetched,
+                                    groups,
+                                )),
+                            };
                             (at, right) = (at + 4 * terms as isize, right.wrapping_offset(terms as isize * step.right));
                             ahead = ahead.wrapping_add(terms * pace);
                         }
@@ -235,15 +227,4 @@ impl Block<'_> {
             },
         )
     }
-}
-
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch cannot fault, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }

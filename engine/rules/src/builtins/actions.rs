@@ -23,8 +23,8 @@ builtins! {
     fuse(session, tiles, producer) => act(session, &[tiles, producer], |graph, it| transform::fuse(graph, it[0], it[1]))?,
     merge_tiles(session, tiles) => act(session, &[tiles], |graph, it| transform::with_tiles(graph, it[0], |tiles| tiles.merged = true))?,
     distribute(session, tiles, threads) => distribute(session, tiles, threads.index()?)?,
-    vectorize(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::Vectorize(unrolling(unroll)?))?,
-    vectorize_reductions(session, tensor, unroll) => schedule(session, tensor.tensor()?, Schedule::VectorizeReductions(unrolling(unroll)?))?,
+    vectorize(session, tensor, unroll) => vectorize(session, tensor.tensor()?, Schedule::Vectorize(unrolling(unroll)?))?,
+    vectorize_reductions(session, tensor, unroll) => vectorize(session, tensor.tensor()?, Schedule::VectorizeReductions(unrolling(unroll)?))?,
     hint(session, tensor, note) => schedule(session, tensor.tensor()?, Schedule::Hint(note.text()?.clone()))?,
     spread(session, tensor, ways) => spread(session, tensor.tensor()?, ways.list()?)?,
     microkernel(session, tensor, name, settings) => microkernel(session, tensor.tensor()?, name, settings)?,
@@ -134,13 +134,23 @@ fn spread(session: &mut Session, tensor: Value, ways: &[Datum]) -> Outcome<Value
     schedule(session, tensor, Schedule::Spread(ways))
 }
 
+/// Stored text may ask for vectors where there can be none, and must still open.
+fn vectorize(session: &mut Session, tensor: Value, vectors: Schedule) -> Outcome<Value> {
+    if session.is_stored_schedule { schedule(session, tensor, vectors) } else { checked(session, tensor, vectors) }
+}
+
 fn microkernel(session: &mut Session, tensor: Value, name: &Datum, settings: &Datum) -> Outcome<Value> {
-    let (name, operands) = (name.text()?, inputs(session, tensor)?);
     let settings = settings.list()?.iter().map(Datum::integer).collect::<Result<Vec<_>, _>>()?;
+    checked(session, tensor, Schedule::Microkernel(name.text()?.clone(), settings))
+}
+
+/// Gives an op a schedule, or refuses if the target cannot honour it.
+fn checked(session: &mut Session, tensor: Value, wanted: Schedule) -> Outcome<Value> {
+    let operands = inputs(session, tensor)?;
     let Some(OpKind::Structured(op)) = session.graph.kind(tensor) else {
-        return Err(Stop::refused(tenon_ir::Error("only a structured op can be a microkernel call".into())));
+        return Err(Stop::refused(tenon_ir::Error("only a structured op can have this schedule".into())));
     };
     let types: Vec<Type> = operands.iter().map(|&operand| session.graph.ty(operand).clone()).collect();
-    (session.microkernels)(name, &settings, op, &types).map_err(Stop::refused)?;
-    schedule(session, tensor, Schedule::Microkernel(name.clone(), settings))
+    session.schedules.check(&wanted, op, &types).map_err(Stop::refused)?;
+    schedule(session, tensor, wanted)
 }

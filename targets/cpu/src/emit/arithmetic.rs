@@ -47,8 +47,8 @@ impl Emitter<'_> {
         self.bits_as(function.result_type(&[dtype; 2][..function.arity()]).expect("the expression is typed"), bits)
     }
 
-    /// The instruction for a function of floats or of float vectors, if there is one.
-    pub(super) fn float_function(&mut self, function: Function, a: ir::Value, b: ir::Value) -> Option<ir::Value> {
+    /// The instruction for a function of floats, if there is one.
+    fn float_function(&mut self, function: Function, a: ir::Value, b: ir::Value) -> Option<ir::Value> {
         let ins = self.builder.ins();
         Some(match function {
             Function::Neg => ins.fneg(a),
@@ -113,7 +113,7 @@ impl Emitter<'_> {
         })
     }
 
-    fn shift_right(&mut self, dtype: DType, a: ir::Value, amount: ir::Value) -> ir::Value {
+    pub(super) fn shift_right(&mut self, dtype: DType, a: ir::Value, amount: ir::Value) -> ir::Value {
         if dtype.is_signed() { self.builder.ins().sshr(a, amount) } else { self.builder.ins().ushr(a, amount) }
     }
 

@@ -3,65 +3,16 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::{self, InstBuilder, StackSlotData, StackSlotKind, types::I64};
-use cranelift_codegen::isa::CallConv;
-use tenon_ir::{Access, DType, Expr, Loop, Result, Structured, Type, dense_strides};
+use tenon_ir::{Access, DType, Expr, Loop, Result, Type, dense_strides};
 use tenon_microkernels::{MAX_ADDENDS, MAX_ROW_LOOPS, Pairing, Product, RowLoop, Segment, Transposition};
 
-use super::{DATA, Emitter, View, signature};
-use crate::host::has_wide_strips;
-use crate::kernel::Parameter;
-use crate::microkernel::{Matrix, Strip, Walk};
-use crate::wide::{Settings, Slot, Wide};
+use super::{DATA, Emitter, View};
+use crate::microkernel::{FunctionOfRead, Matrix, Walk};
 
 impl Emitter<'_> {
-    /// Runs an op as a wide strip, and says whether that can be done on this host and for this result.
-    pub(super) fn wide(&mut self, op: &Structured, settings: &Settings, result: &View) -> Result<bool> {
-        let types: Vec<Type> = self.operands.iter().map(|view| view.ty.clone()).collect();
-        let lowered = has_wide_strips(self.isa).then(|| Wide::new(op, settings, &types, &result.strides));
-        let Some(Ok(wide)) = lowered else { return Ok(false) };
-        let machine = wide.assemble()?;
-        let slots = self.stack_room(machine.room);
-        self.interface.narrow.extend(wide.narrow);
-        self.interface.parameters.push(Parameter::Strip(self.interface.strips.len()));
-        self.interface.strips.push(machine);
-        let entry = self.parameter(self.interface.parameters.len() - 1);
-        let signature = ir::Signature { call_conv: CallConv::SystemV, ..signature(self.config, 1, false) };
-        let signature = self.builder.import_signature(signature);
-        let outer = (0..wide.outer).filter(|axis| !settings.unrolled.contains(axis)).map(|axis| op.loops[axis].clone());
-        self.nest(&Vec::from_iter(outer), &mut |this| {
-            let mut views = [&this.operands[..], std::slice::from_ref(result)].concat();
-            for read in &wide.lookups {
-                let looked_up = (0..read.indices.len()).filter(|&axis| read.indices[axis].as_index().is_none());
-                if let Some(inside) = this.in_range(read, looked_up.map(|axis| (axis, Expr::ZERO)))? {
-                    this.check_read(inside, read.tensor as usize);
-                }
-                views.push(View { base: this.read_address(read)?, ..this.operands[read.tensor as usize].clone() });
-            }
-            for (number, slot) in wide.slots.iter().enumerate() {
-                let value = match slot {
-                    Slot::Index(index) => this.index(index),
-                    Slot::Address(tensor, at) => this.address(&views[*tensor], at),
-                    Slot::Fault(_) => this.integer(0),
-                    Slot::Counter => continue,
-                };
-                this.set_field(slots, 8 * number, value);
-            }
-            this.builder.ins().call_indirect(signature, entry, &[slots]);
-            for (number, slot) in wide.slots.iter().enumerate() {
-                if let Slot::Fault(operand) = *slot {
-                    let fault = this.builder.ins().load(ir::types::I64, DATA, slots, 8 * number as i32);
-                    let inside = this.builder.ins().icmp_imm_s(ir::condcodes::IntCC::Equal, fault, 0);
-                    this.check_read(inside, operand);
-                }
-            }
-            Ok(())
-        })?;
-        Ok(true)
-    }
-
     /// One call for as many of the innermost loops as are consecutive in both the source and the result.
-    pub(super) fn strip(&mut self, strip: &Strip, loops: &[Loop], result: &View) -> Result<()> {
-        let (source, dense) = (&strip.source.access, dense_strides(&result.ty.shape));
+    pub(super) fn function(&mut self, call: &FunctionOfRead, loops: &[Loop], result: &View) -> Result<()> {
+        let (source, dense) = (&call.source.access, dense_strides(&result.ty.shape));
         let breaks = |&axis: &usize| {
             loops[axis].extent != Expr::ONE
                 && (source.strides[axis] != dense[axis] || result.strides[axis] != dense[axis])
@@ -70,13 +21,13 @@ impl Emitter<'_> {
         let positions: Vec<Expr> = outer.iter().map(Loop::position).collect();
         let count = self.trips(&loops[outer.len()..]);
         self.nest(outer, &mut |this| {
-            let operand = this.operands[strip.source.operand].clone();
+            let operand = this.operands[call.source.operand].clone();
             let from = this.address(&operand, &(&source.start + Access::offset(&positions, &source.strides)));
             let (to, function) = (
                 this.address(result, &Access::offset(&positions, &result.strides)),
-                this.integer(strip.function as i64),
+                this.integer(call.function as i64),
             );
-            this.call(this.isa.unary as *const (), &[function, from, to, count], false);
+            this.call(this.target.isa.unary as *const (), &[function, from, to, count], false);
             Ok(())
         })
     }
@@ -96,7 +47,7 @@ impl Emitter<'_> {
                 (offset_of!(Transposition, columns), this.trips(&loops[last..])),
             ];
             fields.into_iter().for_each(|(offset, value)| this.set_field(job, offset, value));
-            this.call(this.isa.transpose as *const (), &[job], false);
+            this.call(this.target.isa.transpose as *const (), &[job], false);
             Ok(())
         })
     }
@@ -126,6 +77,8 @@ impl Emitter<'_> {
                 (offset_of!(Product, step.left), this.index(&steps[0])),
                 (offset_of!(Product, step.right), this.index(&steps[1])),
                 (offset_of!(Product, depth), this.integer(matrix.depth)),
+                (offset_of!(Product, tile_rows), this.integer(this.target.tuning.tile_rows as i64)),
+                (offset_of!(Product, block_rows), this.integer(this.target.tuning.block_rows as i64)),
                 (offset_of!(Product, low), this.builder.ins().f32const(matrix.low)),
                 (offset_of!(Product, high), this.builder.ins().f32const(matrix.high)),
             ];
@@ -137,7 +90,7 @@ impl Emitter<'_> {
                 };
                 this.set_field(product, offset_of!(Product, addends) + 8 * position, address);
             }
-            this.call(this.isa.matrix as *const (), &[product], false);
+            this.call(this.target.isa.matrix as *const (), &[product], false);
             Ok(())
         })
     }
@@ -211,13 +164,13 @@ impl Emitter<'_> {
         extents.into_iter().reduce(|a, b| self.builder.ins().imul(a, b)).unwrap_or_else(|| self.integer(1))
     }
 
-    fn stack_room(&mut self, bytes: usize) -> ir::Value {
+    pub(super) fn stack_room(&mut self, bytes: usize) -> ir::Value {
         let slot =
             self.builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 3));
         self.builder.ins().stack_addr(I64, slot, 0)
     }
 
-    fn set_field(&mut self, base: ir::Value, offset: usize, value: ir::Value) {
+    pub(super) fn set_field(&mut self, base: ir::Value, offset: usize, value: ir::Value) {
         self.builder.ins().store(DATA, value, base, offset as i32);
     }
 }

@@ -3,48 +3,11 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, BlockArg, InstBuilder, types::I64};
 use smallvec::SmallVec;
-use tenon_ir::{DType, Expr, Loop, Result, Scalar};
+use tenon_ir::{Expr, Loop, Result};
 
 use super::Emitter;
 
-/// A scalar, or the vectors of a bundle.
 pub type Values = SmallVec<[ir::Value; 4]>;
-
-/// The size of one of Cranelift's vectors.
-pub const VECTOR_BYTES: usize = 16;
-
-/// Several vectors of consecutive positions of a loop, from its current one.
-#[derive(Clone, Copy)]
-pub struct Bundle<'a> {
-    pub along: &'a Loop,
-    pub vectors: usize,
-    pub dtype: DType,
-}
-
-impl<'a> Bundle<'a> {
-    /// As many vectors of a body as were asked for and can fit the loop; `None` if it is neither f32 nor f64.
-    pub fn fitting(wanted: u32, along: &'a Loop, body: &Scalar) -> Option<Self> {
-        let dtype = Some(body.dtype()).filter(|it| matches!(it, DType::F32 | DType::F64))?;
-        let one = Bundle { along, vectors: 1, dtype };
-        let vectors = (along.extent.range().high / one.lanes() as i128).min(wanted.into());
-        (vectors > 0).then_some(Bundle { vectors: vectors as usize, ..one })
-    }
-
-    /// How many elements one vector holds.
-    pub fn lanes(self) -> usize {
-        VECTOR_BYTES / self.dtype.size()
-    }
-
-    pub fn positions(self) -> usize {
-        self.vectors * self.lanes()
-    }
-
-    /// The whole vectors that are left over from a constant extent.
-    fn left_over(self) -> Option<Self> {
-        let vectors = self.along.extent.as_constant()?.max(0) as usize / self.lanes() % self.vectors;
-        (vectors > 0).then_some(Bundle { vectors, ..self })
-    }
-}
 
 type Body<'a, E> = &'a mut dyn FnMut(&mut E) -> Result<()>;
 
@@ -61,35 +24,18 @@ impl Emitter<'_> {
     pub(super) fn nest(&mut self, loops: &[Loop], body: Body<Self>) -> Result<()> {
         match loops.split_first() {
             Some((outer, inner)) if outer.extent == Expr::ONE => self.nest(inner, body),
-            Some((outer, inner)) => self.split_loop(outer, None, &mut |this, _| this.nest(inner, body)),
+            Some((outer, inner)) => self.counted(outer, &mut |this| this.nest(inner, body)),
             None => self.scoped(body),
         }
     }
 
-    /// Runs a loop in bundles for as long as they fit, and then one position at a time.
-    pub(super) fn split_loop(
-        &mut self,
-        along: &Loop,
-        bundle: Option<Bundle>,
-        body: &mut dyn FnMut(&mut Self, Option<Bundle>) -> Result<()>,
-    ) -> Result<()> {
-        let mut done = Expr::ZERO;
-        for bundle in [bundle, bundle.and_then(Bundle::left_over)].into_iter().flatten() {
-            let step = Expr::from(bundle.positions());
-            let end = &done + (along.extent.greater(&Expr::ZERO) - &done).floor_div(&step) * step;
-            self.counted(along, &done, &end, bundle.positions(), &mut |this| body(this, Some(bundle)))?;
-            done = end;
-        }
-        self.counted(along, &done, &along.extent, 1, &mut |this| body(this, None))
-    }
-
-    fn counted(&mut self, along: &Loop, start: &Expr, end: &Expr, step: usize, body: Body<Self>) -> Result<()> {
-        let trips = (end - start).range();
+    fn counted(&mut self, along: &Loop, body: Body<Self>) -> Result<()> {
+        let trips = along.extent.range();
         if trips.high <= 0 {
             return Ok(());
         }
-        let (start, end) = (self.index(start), self.index(end));
-        self.repeat(start, end, step, trips.low > 0, |this, position| {
+        let (start, end) = (self.integer(0), self.index(&along.extent));
+        self.repeat(start, end, 1, trips.low > 0, |this, position| {
             this.positions.push((along.clone(), position));
             body(this)
         })

@@ -71,7 +71,7 @@ impl Emitter<'_> {
     }
 
     /// A shift folds into an address, which a multiplication does not.
-    fn scaled(&mut self, value: ir::Value, factor: Expr) -> ir::Value {
+    pub(super) fn scaled(&mut self, value: ir::Value, factor: Expr) -> ir::Value {
         match factor.as_constant() {
             Some(1) => value,
             Some(factor @ 2..) if factor.count_ones() == 1 => {

@@ -1,6 +1,6 @@
 //! Turns a kernel into Cranelift IR.
 //!
-//! This file walks the ops and lays out their buffers. Every operand is dense; only a tile's result is written
+//! This file walks its nest. Every operand is dense; only a tile's result is written
 //! through the strides of the whole. Pure arithmetic is emitted where it is needed, and hoisted afterwards.
 
 mod arithmetic;
@@ -8,24 +8,23 @@ mod calls;
 mod control;
 mod hoist;
 mod index;
+mod lanes;
 mod primitive;
 mod runtime;
 mod scalar;
-mod vector;
+mod strips;
+mod vectors;
 
 use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature, types::I64};
 use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
-use rustc_hash::FxHashMap;
+use tenon_ir::nest::{Buffer, Nest, Statement};
 use tenon_ir::routine::Kernel;
-use tenon_ir::{
-    Access, Expr, Graph, Loop, OpKind, Result, Scalar, Schedule, Structured, Tiles, Type, bail, dense_strides,
-};
-use tenon_microkernels::Isa;
+use tenon_ir::{Access, Expr, Loop, OpKind, Result, Scalar, Structured, Type, dense_strides};
 
+use crate::host::Target;
 use crate::kernel::{Interface, Parameter};
 use crate::microkernel::Call;
-use control::{Bundle, VECTOR_BYTES, Values};
 
 /// Data may be unaligned, and every access is in range.
 const DATA: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -45,24 +44,23 @@ struct View {
 struct Emitter<'a> {
     builder: FunctionBuilder<'a>,
     config: TargetFrontendConfig,
-    isa: &'a Isa,
+    target: &'a Target,
     interface: Interface,
     loops: hoist::Loops,
     parameters: ir::Value,
     scratch: ir::Value,
     /// The loops that are open, with their positions.
     positions: Vec<(Loop, ir::Value)>,
-    /// What is already computed at this point: a scalar, or a bundle of so many vectors.
-    known: Vec<(Scalar, usize, Values)>,
-    /// The operands and the schedule of the structured op at hand.
+    /// What is already computed at this point.
+    known: Vec<(Scalar, ir::Value)>,
+    /// The operands of the structured op at hand.
     operands: Vec<View>,
-    schedule: Schedule,
 }
 
 /// Builds a kernel into an empty function.
 pub fn emit(
     kernel: &Kernel,
-    isa: &Isa,
+    target: &Target,
     config: TargetFrontendConfig,
     function: &mut ir::Function,
 ) -> Result<Interface> {
@@ -79,7 +77,7 @@ pub fn emit(
     let mut emitter = Emitter {
         builder,
         config,
-        isa,
+        target,
         interface: Interface::default(),
         loops: hoist::Loops::default(),
         parameters,
@@ -87,7 +85,6 @@ pub fn emit(
         positions: Vec::new(),
         known: Vec::new(),
         operands: Vec::new(),
-        schedule: Schedule::Plain,
     };
     emitter.kernel(kernel, addresses, task)?;
     let success = emitter.integer(0);
@@ -120,54 +117,44 @@ impl Emitter<'_> {
         let epoch = self.builder.ins().load(I64, ARGUMENT, addresses, 8 * operands.len() as i32);
         let result = operands.pop().expect("the result was added");
         operands.iter_mut().for_each(|operand| operand.epoch = Some(epoch));
-        let tiles = match &kernel.kind {
-            OpKind::Tiles(tiles) => tiles,
+        match &kernel.kind {
             OpKind::Primitive(primitive) => return self.primitive(primitive, &operands, &result, task),
-            other => return self.op(other, operands, &result),
-        };
-        let mut rest = task;
-        for (depth, it) in tiles.loops[..tiles.grid_rank()].iter().enumerate().rev() {
+            OpKind::Tiles(tiles) => self.interface.threads = Some(tiles.threads.clone()),
+            _ => {}
+        }
+        let (Nest { grid, temporaries, body }, mut rest) = (kernel.nest()?, task);
+        for (depth, along) in grid.into_iter().enumerate().rev() {
             let mut position = rest;
             if depth > 0 {
                 // There is a task, so no count is zero.
-                let count = self.index(&it.counter.extent);
+                let count = self.index(&along.extent);
                 (position, rest) = (self.builder.ins().urem(rest, count), self.builder.ins().udiv(rest, count));
             }
-            self.positions.push((it.counter.clone(), position));
+            self.positions.push((along, position));
         }
-        self.tiles(tiles, tiles.grid_rank(), &operands, &result)
-    }
-
-    fn op(&mut self, kind: &OpKind, operands: Vec<View>, result: &View) -> Result<()> {
-        match kind {
-            OpKind::Structured(op) => self.structured(op, operands, result),
-            OpKind::Reshape(ty) => self.structured(&Structured::reshape(0, &operands[0].ty, ty)?, operands, result),
-            OpKind::Tiles(tiles) => self.tiles(tiles, 0, &operands, result),
-            other => bail!("the CPU target cannot run `{}` inside tiles", other.name()),
-        }
-    }
-
-    /// Runs the loops of some tiles from the `first` inward.
-    fn tiles(&mut self, tiles: &Tiles, first: usize, operands: &[View], result: &View) -> Result<()> {
-        let counters: Vec<Loop> = tiles.loops[first..].iter().map(|it| it.counter.clone()).collect();
-        self.nest(&counters, &mut |this| {
-            let base = this.address(result, &Access::offset(&tiles.offsets(), &result.strides));
-            this.tile(&tiles.body, operands, &View { base, ty: tiles.tile_type(), ..result.clone() })
+        let temporaries = Vec::from_iter(temporaries.iter().map(|it| self.scratch_buffer(&it.ty)));
+        self.statements(&body, &|buffer| match buffer {
+            Buffer::Operand(position) => operands[position].clone(),
+            Buffer::Result => result.clone(),
+            Buffer::Temporary(position) => temporaries[position].clone(),
         })
     }
 
-    fn tile(&mut self, body: &Graph, operands: &[View], result: &View) -> Result<()> {
-        let mut views: FxHashMap<_, _> = body.inputs().iter().copied().zip(operands.iter().cloned()).collect();
-        if let Some(input) = views.get(&body.outputs()[0]) {
-            return self.op(&OpKind::Reshape(result.ty.clone()), vec![input.clone()], result);
-        }
-        for op in body.order().into_iter().map(|op| body.op(op)) {
-            let value = op.results[0];
-            let view = if body.is_output(value) { result.clone() } else { self.scratch_buffer(body.ty(value)) };
-            self.op(&op.kind, op.operands.iter().map(|operand| views[operand].clone()).collect(), &view)?;
-            views.insert(value, view);
-        }
-        Ok(())
+    fn statements(&mut self, statements: &[Statement], view: &dyn Fn(Buffer) -> View) -> Result<()> {
+        statements.iter().try_for_each(|statement| match statement {
+            Statement::Loop(along, inner) => {
+                self.nest(std::slice::from_ref(along), &mut |this| this.statements(inner, view))
+            }
+            Statement::Op(op, operands, window) => {
+                let whole = view(window.buffer);
+                let base = self.address(&whole, &window.start(&whole.strides));
+                self.structured(
+                    op,
+                    operands.iter().map(|&it| view(it)).collect(),
+                    &View { base, ty: window.ty.clone(), ..whole },
+                )
+            }
+        })
     }
 
     fn scratch_buffer(&mut self, ty: &Type) -> View {
@@ -178,44 +165,39 @@ impl Emitter<'_> {
 
     fn structured(&mut self, op: &Structured, operands: Vec<View>, result: &View) -> Result<()> {
         let types: Vec<Type> = operands.iter().map(|view| view.ty.clone()).collect();
-        (self.operands, self.schedule) = (operands, op.schedule.clone());
-        if let Schedule::Microkernel(name, settings) = &op.schedule {
-            self.schedule = match Call::new(name, settings, op, &types)? {
-                Call::Matrix(matrix) => return self.matrix(&matrix, &op.loops, result),
-                Call::Strip(strip) => return self.strip(&strip, &op.loops, result),
-                Call::Transpose(axis, walk) => return self.transpose(axis, &walk, &op.loops, result),
-                Call::Wide(settings) if self.wide(op, &settings, result)? => return Ok(()),
-                Call::Wide(settings) if settings.along_reductions => {
-                    Schedule::VectorizeReductions(settings.vectors as u32)
-                }
-                Call::Wide(settings) => Schedule::Vectorize(settings.vectors as u32),
-            };
+        self.run_as(Call::of(op, &types, self.target.tuning.strips)?, op, operands, result)
+    }
+
+    fn run_as(&mut self, call: Call, op: &Structured, operands: Vec<View>, result: &View) -> Result<()> {
+        self.operands = operands;
+        self.note_method(call.name());
+        match call {
+            Call::Matrix(matrix) => self.matrix(&matrix, &op.loops, result),
+            Call::Function(function) => self.function(&function, &op.loops, result),
+            Call::Transpose(axis, walk) => self.transpose(axis, &walk, &op.loops, result),
+            Call::Strip(settings) => self.strip(op, &settings, result),
+            Call::Scalar => self.elements(op, result),
         }
-        let positions: Vec<Expr> = op.loops.iter().map(Loop::position).collect();
-        let offset = Access::offset(&positions, &result.strides);
-        let one = |this: &mut Self| {
-            let element = this.scalar(&op.body)?;
-            let address = this.address(result, &offset);
+    }
+
+    fn note_method(&mut self, name: &'static str) {
+        if !self.interface.methods.contains(&name) {
+            self.interface.methods.push(name);
+        }
+    }
+
+    /// One element at a time.
+    fn elements(&mut self, op: &Structured, result: &View) -> Result<()> {
+        let offset = Access::offset(&Vec::from_iter(op.loops.iter().map(Loop::position)), &result.strides);
+        let one = &mut |this: &mut Self| {
+            let (element, address) = (this.scalar(&op.body)?, this.address(result, &offset));
             this.builder.ins().store(DATA, element, address, 0);
             Ok(())
         };
         let Some(axis) = op.loops.iter().rposition(|it| it.extent != Expr::ONE) else { return self.scoped(one) };
-        let bundle = match self.schedule {
-            Schedule::Vectorize(unroll) if result.strides[axis] == Expr::ONE => {
-                Bundle::fitting(unroll, &op.loops[axis], &op.body)
-            }
-            _ => None,
-        };
         self.nest(&op.loops[..axis], &mut |this| {
             this.hoist_reads(&op.body, op.loops[axis].id)?;
-            this.split_loop(&op.loops[axis], bundle, &mut |this, bundle| {
-                let Some(bundle) = bundle else { return one(this) };
-                let (vectors, address) = (this.vectors(&op.body, bundle)?, this.address(result, &offset));
-                for (position, vector) in vectors.into_iter().enumerate() {
-                    this.builder.ins().store(DATA, vector, address, (VECTOR_BYTES * position) as i32);
-                }
-                Ok(())
-            })
+            this.nest(&op.loops[axis..], one)
         })
     }
 }

@@ -3,13 +3,13 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstBuilder};
 use smallvec::smallvec;
-use tenon_ir::{Access, Expr, Function, Loop, Primitive, Result, Scalar, Schedule, Structured, Type};
+use tenon_ir::{Access, Expr, Function, Loop, Primitive, Result, Scalar, Structured, Type};
 
 use super::arithmetic::machine_type;
 use super::{DATA, Emitter, View, runtime};
-
-/// How many vectors of a row are copied or combined at once.
-const VECTORS: i64 = 4;
+use crate::host::Tuning;
+use crate::microkernel::{Call, MAX_VECTORS};
+use crate::strip::{self, Settings};
 
 impl Emitter<'_> {
     /// The result must be dense.
@@ -27,34 +27,31 @@ impl Emitter<'_> {
         }
     }
 
+    /// Each row is the one before it, combined with its own elements.
     fn scan(&mut self, combiner: Function, x: &View, result: &View) -> Result<()> {
-        let loops = Loop::over(&x.ty.shape);
-        let here: Vec<Expr> = loops.iter().map(Loop::position).collect();
-        let before = [here[0].clone(), &here[1] - Expr::ONE, here[2].clone()];
+        let row_type = Type::new(x.ty.dtype, [x.ty.shape[2].clone()]);
+        let [first, next] = [None, Some(combiner)].map(|combiner| combining(combiner, &row_type));
+        let (first, next) = (first?, next?);
+        // The op on a row has the first loop, as every op does.
+        let loops = Loop::over(&[Expr::ONE, x.ty.shape[0].clone(), x.ty.shape[1].clone()]).split_off(1);
+        let start = Access::offset(&[loops[0].position(), loops[1].position()], &x.strides);
         self.nest(&loops, &mut |this| {
-            let (element, step) = (this.load(x, &here), this.index(&here[1]));
-            let combined = |this: &mut Self| {
-                let so_far = this.load(result, &before);
-                Ok(smallvec![this.apply(combiner, x.ty.dtype, &[so_far, element])])
-            };
-            let total = this.branch(step, combined, |_| Ok(smallvec![element]))?[0];
-            this.store(result, &here, total);
-            Ok(())
+            let rows = [(x, start.clone()), (result, start.clone()), (result, &start - &x.strides[1])];
+            let [own, total, before] = rows.map(|(view, start)| View::dense(this.address(view, &start), &row_type));
+            let step = this.index(&loops[1].position());
+            let later = |this: &mut Self| this.on_row(&next, vec![own.clone(), before], &total).map(|()| smallvec![]);
+            this.branch(step, later, |this| this.on_row(&first, vec![own.clone()], &total).map(|()| smallvec![]))
+                .map(drop)
         })
     }
 
     fn scatter(&mut self, combiner: Option<Function>, operands: &[View], result: &View) -> Result<()> {
         let [target, rows, updates] = operands else { unreachable!("the verifier has counted the operands") };
-        let wide = || Schedule::Microkernel("wide".into(), [VECTORS].into());
-        let copy = Structured { schedule: wide(), ..Structured::reshape(0, &target.ty, &target.ty)? };
-        self.structured(&copy, vec![target.clone()], result)?;
-        // The op on a row has the first loop, as every op does.
+        let whole = Type::new(target.ty.dtype, [target.ty.count()]);
+        let [from, to] = [target, result].map(|view| View::dense(view.base, &whole));
+        self.on_row(&combining(None, &whole)?, vec![from], &to)?;
         let row_type = Type::new(updates.ty.dtype, [updates.ty.shape[1].clone()]);
-        let [new, old] = [0, 1].map(|operand| Structured::reshape(operand, &row_type, &row_type));
-        let (new, old) = (new?, old?);
-        let body = combiner.map_or(Ok(new.body.clone()), |it| Scalar::apply(it, &[old.body, new.body.clone()]))?;
-        let is_short = row_type.shape[0].range().high < 8;
-        let combine = Structured { body, schedule: if is_short { Schedule::Plain } else { wide() }, ..new };
+        let combine = combining(combiner, &row_type)?;
         let along = Loop::over(&[Expr::ONE, updates.ty.shape[0].clone()]).remove(1);
         let (update, start) = (along.position(), along.position() * &updates.strides[0]);
         self.nest(&[along], &mut |this| {
@@ -65,12 +62,23 @@ impl Emitter<'_> {
             let offset = this.builder.ins().imul(row, row_bytes);
             let (old, new) = (this.builder.ins().iadd(result.base, offset), this.address(updates, &start));
             let [old, new] = [old, new].map(|base| View::dense(base, &row_type));
-            this.structured(&combine, vec![new, old.clone()], &old)
+            this.on_row(&combine, vec![new, old.clone()], &old)
         })
+    }
+
+    /// Runs an op on one row, as a strip if it is long enough and can be one.
+    fn on_row(&mut self, op: &Structured, operands: Vec<View>, result: &View) -> Result<()> {
+        let Tuning { row_vectors, min_row_elements, strips, .. } = self.target.tuning;
+        let settings = Settings { vectors: row_vectors.min(MAX_VECTORS), is_in_place: true, ..Settings::default() };
+        let is_long = result.ty.shape[0].range().high >= min_row_elements as i128;
+        let is_strip = is_long && strip::check(op, &settings, &[result.ty.clone(), result.ty.clone()], strips).is_ok();
+        self.run_as(if is_strip { Call::Strip(settings) } else { Call::Scalar }, op, operands, result)
     }
 
     /// Each row is a task.
     fn sort(&mut self, keys: &View, result: &View, task: ir::Value) -> Result<()> {
+        self.note_method("sort");
+        self.interface.threads = Some(keys.ty.count().floor_div(&self.target.tuning.keys_per_thread.into()));
         let row = Loop::over(&keys.ty.shape[..1]).remove(0);
         self.positions.push((row.clone(), task));
         let arguments = [keys, result]
@@ -86,9 +94,11 @@ impl Emitter<'_> {
         let address = self.address(view, &Access::offset(indices, &view.strides));
         self.builder.ins().load(machine_type(view.ty.dtype), DATA, address, 0)
     }
+}
 
-    fn store(&mut self, view: &View, indices: &[Expr], element: ir::Value) {
-        let address = self.address(view, &Access::offset(indices, &view.strides));
-        self.builder.ins().store(DATA, element, address, 0);
-    }
+/// The op that combines a second row with a first, or with no combiner just copies the first.
+fn combining(combiner: Option<Function>, row: &Type) -> Result<Structured> {
+    let (new, old) = (Structured::reshape(0, row, row)?, Structured::reshape(1, row, row)?);
+    let body = combiner.map_or(Ok(new.body.clone()), |it| Scalar::apply(it, &[old.body, new.body.clone()]))?;
+    Ok(Structured { body, ..new })
 }

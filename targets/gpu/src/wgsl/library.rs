@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::formula;
+
 /// Each function by its name. One whose name ends in `_FLOAT` or `_INTEGER` is there for each such type.
 static FUNCTIONS: LazyLock<FxHashMap<String, String>> = LazyLock::new(|| {
     let instances = |text: &str| -> Vec<String> {
@@ -21,8 +23,10 @@ static FUNCTIONS: LazyLock<FxHashMap<String, String>> = LazyLock::new(|| {
         .lines()
         .filter(|line| !line.trim().is_empty() && !line.trim().starts_with("//"))
         .collect();
+    // A GPU has instructions for the others, or needs them for a greater range than the CPU does.
+    let shared = ["erf", "tanh", "atan"].map(formula::function);
     let named = |text: String| (text.split('(').next().unwrap_or_default().into(), format!("fn {text}\n"));
-    format!("\n{}", code.join("\n")).split("\nfn ").skip(1).flat_map(instances).map(named).collect()
+    format!("\n{}", code.join("\n")).split("\nfn ").skip(1).flat_map(instances).chain(shared).map(named).collect()
 });
 
 /// The functions that some code needs.

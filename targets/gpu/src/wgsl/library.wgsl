@@ -110,22 +110,12 @@ fn log_f64(x: f64) -> f64 {
   return f64(i32(exponent)) * 0.6931471805599453 + log_near_one_f64(fraction);
 }
 
-fn tanh_FLOAT(x: FLOAT) -> FLOAT {
+fn tanh_f64(x: f64) -> f64 {
   let y = 2 * min(abs(x), 20);
-  var series = FLOAT(1);
-  for (var k = 7 * WORDS; k > 1; k--) { series = 1 + series * y * (1 / FLOAT(k)); }
-  let grown = select(exp_FLOAT(y) - 1, series * y, y < 0.4);
-  return select(with_sign_FLOAT(grown / (grown + 2), x), x, is_nan_FLOAT(x));
-}
-
-// The Maclaurin series, and beyond it formula 7.1.26 of Abramowitz and Stegun.
-fn erf_f32(x: f32) -> f32 {
-  let s = x * x;
-  let rest = -0.0268661706 + s * (0.0052239776 - s * 0.0008548327);
-  let near = x * (1.1283791671 + s * (-0.3761263890 + s * (0.1128379167 + s * rest)));
-  let t = 1 / (1 + 0.3275911 * abs(x));
-  let tail = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-  return select(with_sign_f32(1 - tail * exp(-s), x), near, s < 0.25);
+  var series = f64(1);
+  for (var k = 14; k > 1; k--) { series = 1 + series * y * (1 / f64(k)); }
+  let grown = select(exp_f64(y) - 1, series * y, y < 0.4);
+  return select(with_sign_f64(grown / (grown + 2), x), x, is_nan_f64(x));
 }
 
 fn beyond_quarters_f32(x: f32, n: f32) -> f32 {
@@ -191,13 +181,13 @@ fn sin_FLOAT(x: FLOAT) -> FLOAT { return turned_sin_FLOAT(x, 0); }
 fn cos_FLOAT(x: FLOAT) -> FLOAT { return turned_sin_FLOAT(x, 1); }
 
 // Halving the angle twice makes the series short.
-fn atan_FLOAT(x: FLOAT) -> FLOAT {
+fn atan_f64(x: f64) -> f64 {
   var t = select(abs(x), 1 / abs(x), abs(x) > 1);
   t /= 1 + sqrt(1 + t * t);
   t /= 1 + sqrt(1 + t * t);
-  var sum = FLOAT(0);
-  for (var k = 6 * WORDS; k >= 0; k--) { sum = 1 / FLOAT(2 * k + 1) - sum * t * t; }
-  return with_sign_FLOAT(select(4 * t * sum, 1.5707963267948966 - 4 * t * sum, abs(x) > 1), x);
+  var sum = f64(0);
+  for (var k = 12; k >= 0; k--) { sum = 1 / f64(2 * k + 1) - sum * t * t; }
+  return with_sign_f64(select(4 * t * sum, 1.5707963267948966 - 4 * t * sum, abs(x) > 1), x);
 }
 
 // WGSL's own is not defined for a negative base. A small power in steps of 1/128 is multiplied out from roots, so that

@@ -3,37 +3,12 @@
 //! Code goes through functions such as `word3` and `put_quad4`. Those are printed last, when it is known how each
 //! memory is used.
 
-use tenon_ir::{Access, DType, Expr, Type, dense_strides};
+use tenon_ir::{DType, Expr, Type, dense_strides};
 
-use super::arithmetic::{from_words, to_words};
-use super::index::divided;
-use super::{Binding, Parameter, Writer};
-
-/// A tensor in a memory.
-#[derive(Clone)]
-pub struct View {
-    pub memory: usize,
-    pub ty: Type,
-    /// In elements.
-    pub start: Expr,
-    pub strides: Vec<Expr>,
-}
-
-pub struct Memory {
-    space: Space,
-    /// The type that the elements are kept in, and how many bits each takes.
-    dtype: DType,
-    bits: usize,
-    /// The functions that are called.
-    accessors: Vec<&'static str>,
-}
-
-enum Space {
-    Bound,
-    Workgroup(String),
-    /// From this word of each workgroup's part of the scratch buffer.
-    Scratch(usize),
-}
+use super::multiples::divided;
+use super::shader::{Binding, Parameter};
+use super::types::{from_words, to_words};
+use super::writer::{Memory, Space, View, Writer};
 
 /// A temporary's shape in memory: its rows start on quads.
 pub fn padded(ty: &Type) -> Type {
@@ -42,12 +17,6 @@ pub fn padded(ty: &Type) -> Type {
         _ => extent.ceil_div(&Expr::constant(4)) * Expr::constant(4),
     };
     Type::new(ty.dtype, ty.shape.iter().enumerate().map(round))
-}
-
-impl View {
-    pub fn offset(&self, indices: &[Expr]) -> Expr {
-        &self.start + Access::offset(indices, &self.strides)
-    }
 }
 
 impl Writer<'_> {

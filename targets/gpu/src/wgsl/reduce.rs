@@ -2,9 +2,10 @@
 
 use tenon_ir::{DType, Expr, Function, Loop, Node, Reduce, Result, Scalar, Spread};
 
-use super::arithmetic::{literal, type_name};
-use super::block::{Block, Flat};
-use super::{Point, Writer};
+use super::blocks::{Block, Flat, Point};
+use super::multiples::is_multiple;
+use super::types::{literal, type_name};
+use super::writer::Writer;
 
 /// How many threads' totals each thread reads from workgroup memory in one round.
 const RADIX: usize = 16;
@@ -73,7 +74,7 @@ impl Writer<'_> {
     fn serially(&mut self, loops: &[Loop], step: usize, totals: &Totals, points: &[Point]) -> Result<()> {
         let (first, inner) = loops.split_first().expect("a reduction has a loop");
         let extent = first.extent.substitute_loops(&points[0]);
-        let step_here = if inner.is_empty() && super::index::is_multiple(&extent, step) { step } else { 1 };
+        let step_here = if inner.is_empty() && is_multiple(&extent, step) { step } else { 1 };
         let trips = extent.floor_div(&step_here.into());
         let end = self.index(&trips);
         self.repeat("0", &end, 1, |this, counter| {

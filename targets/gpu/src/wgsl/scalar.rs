@@ -1,9 +1,11 @@
 //! Scalar expressions, at several points at once.
 
-use tenon_ir::{DType, Expr, Function, Node, Read, Result, Scalar};
+use tenon_ir::{Bounds, DType, Expr, Function, Node, Read, Result, Scalar};
 
-use super::arithmetic::literal;
-use super::{Parameter, Point, Writer};
+use super::blocks::Point;
+use super::shader::Parameter;
+use super::types::literal;
+use super::writer::Writer;
 
 /// The argument to hide from the driver, which would take `x * 0`, `x - x` and `x / x` for constants even of NaN.
 fn folds_unsoundly(function: Function, arguments: &[Scalar]) -> Option<usize> {
@@ -93,10 +95,14 @@ impl Writer<'_> {
     /// There is no branch: a read that is out of range takes the first element, and then the default replaces it.
     fn read(&mut self, read: &Read, points: &[Point]) -> Result<Vec<String>> {
         let view = self.operands[read.tensor as usize].clone();
+        let doubts = match read.bounds(&view.ty.shape) {
+            Bounds::Outside(default) => return self.values(default, points),
+            Bounds::Doubtful(axes) => axes,
+        };
         let (mut indices, mut tests) = (vec![Vec::new(); points.len()], vec![Vec::new(); points.len()]);
-        for (index, extent) in read.indices.iter().zip(view.ty.shape.iter()) {
+        for (axis, (index, extent)) in read.indices.iter().zip(view.ty.shape.iter()).enumerate() {
             let looked_up = index.as_index().is_none().then(|| self.values(index, points)).transpose()?;
-            let is_inside = index.as_index().is_some_and(|index| index.is_within(extent));
+            let is_inside = !doubts.contains(&axis);
             let limit = (!is_inside).then(|| self.index(extent));
             for (n, point) in points.iter().enumerate() {
                 // Unsigned, so that a negative index is out of range too.

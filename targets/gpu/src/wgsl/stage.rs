@@ -5,10 +5,10 @@
 
 use tenon_ir::{Expr, Function, Number, Result, Scalar};
 
-use super::Writer;
-use super::arithmetic::{literal, type_name};
-use super::block::{Block, Flat, Spot};
+use super::blocks::{Block, Flat, Spot};
 use super::reduce::{Totals, is_dot};
+use super::types::{literal, type_name};
+use super::writer::Writer;
 
 /// What one thread brings into workgroup memory in each stage: four elements of a factor.
 struct Share {

@@ -1,15 +1,11 @@
 //! How the elements of an op are shared among the loops of its strip.
 
-use tenon_ir::{Access, Atom, Expr, Loop, Node, Result, Scalar, Structured, Type, bail, dense_strides};
+use tenon_ir::{Access, Atom, Expr, Loop, Node, Read, Result, Scalar, Structured, Type, bail, dense_strides};
 
-use super::gather::is_scattered;
-use super::{LANES, Settings};
+use super::settings::Settings;
 
-/// The most positions of a nest that becomes straight code.
-const MAX_UNROLLED: i64 = 49;
-
-/// In a row longer than this, the masked tail hardly counts.
-const MAX_JOINED_ROW: i64 = 8 * LANES as i64;
+/// The most positions of the axes that are unrolled, which bounds the code.
+const MAX_UNROLLED: usize = 49;
 
 /// A position for each of some loops.
 pub type Point = Vec<(Loop, Expr)>;
@@ -32,7 +28,7 @@ impl Part {
         let outer = axes.iter().rposition(|&axis| !is_linear(op, axis, &lanes, operands)).map_or(0, |at| axes[at] + 1);
         let loops = axes.iter().filter(|&&axis| axis >= outer).map(|&axis| op.loops[axis].clone()).collect();
         let unrolled: Option<Vec<Loop>> = settings.unrolled.iter().map(|&axis| op.loops.get(axis).cloned()).collect();
-        let Some(points) = unrolled.as_deref().and_then(all_positions) else {
+        let Some(points) = unrolled.and_then(|it| all_positions(&it, MAX_UNROLLED)) else {
             bail!("the unrolled axes must have at most {MAX_UNROLLED} positions")
         };
         Ok((outer, Part { loops, lanes, points }))
@@ -58,7 +54,7 @@ impl Part {
     }
 
     /// The lanes' loop, cut wherever a concatenation goes on to its next tensor, so that each stretch reads only one.
-    pub fn in_stretches(&self, body: &Scalar, operands: &[Type]) -> Option<Vec<Part>> {
+    pub fn in_stretches(&self, body: &Scalar, operands: &[Type], most: usize) -> Option<Vec<Part>> {
         let length = self.lanes.extent.as_constant()?;
         let mut cuts = vec![0, length];
         for read in body.reads().iter().filter(|it| it.default.as_ref().is_some_and(|it| it.as_number().is_none())) {
@@ -77,13 +73,21 @@ impl Part {
             Part { loops: self.loops.clone(), lanes, points: vec![point] }
         };
         // Single lanes would be slower than scalar code.
-        (cuts.len() > 2 && cuts.len() as i64 <= length).then(|| cuts.windows(2).map(stretch).collect())
+        ((3..=most + 1).contains(&cuts.len()) && cuts.len() as i64 <= length)
+            .then(|| cuts.windows(2).map(stretch).collect())
     }
 
     /// Short rows as one long one, if in every tensor each follows on from the last.
-    pub fn in_one_row(&self, body: &Scalar, operands: &[Type], result: &Expr) -> Option<Vec<Part>> {
+    pub fn in_one_row(
+        &self,
+        body: &Scalar,
+        operands: &[Type],
+        result: &Expr,
+        longest: usize,
+        width: usize,
+    ) -> Option<Vec<Part>> {
         let (across, others) = self.loops.split_last()?;
-        let is_short = |length: &i64| (2..MAX_JOINED_ROW).contains(length) && length % LANES as i64 != 0;
+        let is_short = |length: &i64| (2..=longest as i64).contains(length) && length % width as i64 != 0;
         let length = Expr::from(self.lanes.extent.as_constant().filter(is_short)?);
         let follows_on = |offset: &Expr| {
             offset.stride(across).zip(offset.stride(&self.lanes)).is_some_and(|(row, step)| row == step * &length)
@@ -120,9 +124,16 @@ fn is_linear(op: &Structured, axis: usize, lanes: &Loop, operands: &[Type]) -> b
         let holds = match scalar.node() {
             Node::Index(index) => moves_evenly(index),
             Node::Reduce(reduce) => reduce.loops.iter().all(|it| bounds(&it.extent).into_iter().all(moves_evenly)),
+            // The caller chooses the part of a concatenation, unless it differs between lanes.
+            Node::Read(read) if read.default.as_ref().is_some_and(|it| it.as_read().is_some()) => {
+                let doubts = read.doubtful_axes(&operands[read.tensor as usize].shape);
+                let decides = |it: &Loop| doubts.iter().any(|&axis| read.indices[axis].uses(it));
+                decides(lanes) || !decides(along)
+            }
             // A division and its remainder may still make consecutive addresses.
             Node::Read(read)
-                if let (None, Some(indices)) = (&read.default, read.plain_indices())
+                if let Some(indices) = read.plain_indices()
+                    && read.is_inside(&operands[read.tensor as usize].shape)
                     && moves_evenly(&Access::offset(
                         &indices,
                         &dense_strides(&operands[read.tensor as usize].shape),
@@ -130,7 +141,7 @@ fn is_linear(op: &Structured, axis: usize, lanes: &Loop, operands: &[Type]) -> b
             {
                 continue;
             }
-            Node::Read(read) if is_scattered(read, lanes) => true,
+            Node::Read(read) if is_scattered(read, &operands[read.tensor as usize].shape, lanes) => true,
             Node::Read(read) => read.indices.iter().all(|index| index.as_index().is_some() || !index.uses(along)),
             _ => true,
         };
@@ -150,12 +161,24 @@ pub fn bounds(extent: &Expr) -> Vec<&Expr> {
     }
 }
 
-/// Every position of a nest, if there are few.
-pub fn all_positions(loops: &[Loop]) -> Option<Vec<Point>> {
+/// Every position of a nest, if there are at most so many.
+pub fn all_positions(loops: &[Loop], most: usize) -> Option<Vec<Point>> {
     loops.iter().try_fold(vec![Vec::new()], |points, it| {
-        let count = it.extent.as_constant().filter(|count| (1..=MAX_UNROLLED / points.len() as i64).contains(count))?;
+        let count = it.extent.as_constant().filter(|count| (1..=(most / points.len()) as i64).contains(count))?;
         let longer =
             |point: &Vec<_>| Vec::from_iter((0..count).map(|n| [&point[..], &[(it.clone(), n.into())]].concat()));
         Some(points.iter().flat_map(longer).collect())
     })
+}
+
+/// A step between lanes, if it is a constant that keeps the offsets of a whole trip within 32 bits.
+pub fn small_step(step: &Expr) -> Option<i32> {
+    step.as_constant().filter(|step| step.unsigned_abs() < 1 << 19).map(|step| step as i32)
+}
+
+/// Whether a read needs an offset for each lane. A division and its remainder may still make equal steps.
+pub fn is_scattered(read: &Read, shape: &[Expr], lanes: &Loop) -> bool {
+    let plain = |index: &Scalar| if index.uses(lanes) { index.as_index().cloned() } else { Some(Expr::ZERO) };
+    let indices: Option<Vec<Expr>> = read.indices.iter().map(plain).collect();
+    indices.and_then(|it| small_step(&Access::offset(&it, &dense_strides(shape)).stride(lanes)?)).is_none()
 }
