@@ -1,7 +1,7 @@
 # Small models, for the rules whose patterns say too little to build an instance from.
 
 fn sample_program() = {
-  let T = any_of([f32, f32, f32, f32, f16]);
+  let T = any_of([f32, f32, f32, f32, f16, f64]);
   let [batch, width] = [if rarely() then new_symbol("n") else any_of([1, 2]), any_of([4, 2, 8, 3])];
   let size = any_of([4, 2, 5]);
   [layers(new_input(T, any_of([[batch, size, width], [batch, width, size, size], [size, width]])), 1 + draw(3))]
@@ -31,7 +31,7 @@ fn elementwise_layer(x) = match draw(9) {
   _ => onnx.Gelu(x),
 }
 
-fn moving_layer(x) = match draw(9) {
+fn moving_layer(x) = match draw(10) {
   0 => onnx.Transpose(x; perm = [0, ..shuffled(drop(all_axes(x), 1))]),
   1 => onnx.Reshape(x, integers([-1, last_extent(x)])),
   2 => onnx.Concat(x, onnx.Neg(x); axis = -1),
@@ -40,6 +40,7 @@ fn moving_layer(x) = match draw(9) {
   5 => onnx.Pad(x, integers([0, 1, 1, 0]), none, integers([-2, -1])),
   6 => onnx.Resize(x, none, constant(f32, [rank(x)], splice(repeat(1.0, rank(x)), rank(x) - 2, [2.0]))),
   7 => onnx.ScatterElements(x, filled(i64, repeat(1, rank(x)), 1), weights_like(x, repeat(1, rank(x))); axis = -1),
+  8 => reshape(onnx.Neg(x), [product(take(shape(x), -1)), last_extent(x)]),
   _ => onnx.TopK(x, integers([2]))[0],
 }
 
@@ -75,7 +76,7 @@ fn pooling_layer(x) = match draw(3) {
 fn product_layer(x) = {
   let [depth, columns] = [last_extent(x), any_of([4, 3, 8])];
   let [bytes, scale] = [noise(i8, [depth, columns]), noise_from(0.0, f32, [])];
-  match draw(9) {
+  match draw(10) {
     0 => matmul(x, weights_like(x, [depth, columns])),
     1 => onnx.Relu(onnx.Add(onnx.MatMul(x, weights_like(x, [depth, columns])), weights_like(x, [columns]))),
     2 => onnx.Mul(onnx.MatMul(x, weights_like(x, [depth, 4])), onnx.MatMul(x, weights_like(x, [depth, 4]))),
@@ -89,6 +90,7 @@ fn product_layer(x) = {
       let rows = new_input(dtype(x), [2, 1, 3, depth]);
       onnx.MatMul(new_input(dtype(x), [4, 2, 3]), reshape(broadcast(rows; shape = [2, 2, 3, depth]), [4, 3, depth]))
     },
+    8 => x + matmul(matmul(x, weights_like(x, [depth, 0])), weights_like(x, [0, depth])),
     _ => -reshape(onnx.MatMul(x, weights_like(x, [depth, 4])), [..take(shape(x), -1), 2, 2]),
   }
 }
