@@ -2,8 +2,8 @@
 # (m + 2)^2 multiplications for each pair of channels, and not 9 m^2.
 #
 # In a tile of 2, each result is made only from its own window. In a tile of 4, pixels from outside the window are added
-# and taken off again, which leaves their rounding errors and their NaN. So each run first looks at the image, and
-# convolves it directly unless the pixels of every tile are finite and of about one size.
+# and taken off again, which leaves their rounding errors and their NaN. Either turns an infinity into NaN. So each run
+# first looks at the image, and convolves it directly unless its pixels are finite and, in each tile of 4, of about one size.
 
 # The fewest channels, in and out, that pay for the transforms.
 param min_channels = 32
@@ -16,6 +16,9 @@ param max_weight_bytes = 10 MiB
 
 # How many times greater than the greatest pixel of a window any other of its tile may be.
 param max_contrast = 32
+
+# The transforms enlarge a pixel up to a hundred times, so the greatest floats would overflow.
+param max_pixel = 1e30
 
 # The matrices that transform the image, the filter, and the products.
 fn matrices(m) = if m == 4 then [
@@ -85,6 +88,9 @@ fn tile_size(pixels, weights) = first(
   m for [m, least] in zip([4, 2], min_pixels)
   if not known(pixels < least) and 4 * (m + 2) * (m + 2) * weights <= max_weight_bytes)
 
+# Whether an image suits tiles of 2.
+fn is_bounded(x) = tensor [] (max [..i < shape(x)] abs(x[..i])) <= max_pixel
+
 # Whether an image suits tiles of 4. It is measured in blocks of 2 by 2 pixels: each tile has nine, and each window has
 # one whole.
 fn is_smooth(x, images, height, width) = {
@@ -96,8 +102,7 @@ fn is_smooth(x, images, height, width) = {
   let suits = tensor [n < images, ty < rows, tx < columns] {
     let greatest = max [i < 3, j < 3] blocks[n, 2 * ty + i, 2 * tx + j];
     let least = min [i < 3, j < 3] blocks[n, min(2 * ty + i, height // 2), min(2 * tx + j, width // 2)];
-    # The transforms enlarge a pixel a hundred times, so the greatest floats would overflow.
-    greatest <= min(max_contrast * least, 1e30)
+    greatest <= min(max_contrast * least, max_pixel)
   };
   tensor [] min [..t < shape(suits)] suits[..t]
 }
@@ -128,4 +133,5 @@ rule winograd: real
   let m = tile_size(height * width, extent(c) * filters)
   if m != none and is_learnt(w)
   let tiled = in_tiles(v, total, m, x, at -> w[..[substitute(index, [dy, dx, c, f], at) for index in j]] ?? 0)
-  => if m == 2 then tiled else choose(is_smooth(x, images, height, width), _ -> [tiled], _ -> [hint(v, "direct")])
+  let suits = if m == 2 then is_bounded(x) else is_smooth(x, images, height, width)
+  => choose(suits, _ -> [tiled], _ -> [hint(v, "direct")])

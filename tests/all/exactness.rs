@@ -177,8 +177,10 @@ fn a_convolution_depends_only_on_its_window() {
                 let expected = reference.run(&[&x]).unwrap().remove(0);
                 for found in models.iter().map(|model| model.run(&[&x]).unwrap().remove(0)) {
                     let is_spoilt = |&n: &usize| {
-                        let error = (found.get(n).to_f64() - plain.get(n).to_f64()).abs();
-                        expected.get(n) == plain.get(n) && (error.is_nan() || error > 1e-4 * f64::from(others))
+                        let [found, expected, plain] = [&found, &expected, &plain].map(|it| it.get(n).to_f64());
+                        let error = (found - plain).abs();
+                        (expected.is_infinite() && found != expected)
+                            || (expected == plain && (error.is_nan() || error > 1e-4 * f64::from(others)))
                     };
                     assert_eq!((0..found.count()).find(is_spoilt), None, "with {odd} at {place} in:\n{text}");
                 }
