@@ -54,7 +54,14 @@ fn crossed_tiling(members) = match members {
   _ => none,
 }
 
-fn uncut_axes(x, root) = [..missing_axes(x, root), ..pick(axes_in(x, root), choice_axes(x))]
+# A concatenation chooses its part once for each row of a tile, so rows up to this long stay whole.
+param max_whole_row = 128
+
+fn uncut_axes(x, root) = {
+  let is_joined = rank(x) > 1 and any(read is (_[..] ?? _[..]) for read in reads(body(x)));
+  let row = if is_joined and known(shape(x)[-1] <= max_whole_row) then [rank(x) - 1] else [];
+  [..missing_axes(x, root), ..pick(axes_in(x, root), [..choice_axes(x), ..row])]
+}
 
 # One batch and one panel of columns to a tile. Each thread takes neighbouring tiles, so with the rows outermost it
 # reads the rows that it wrote itself. With too few rows for that, the threads share the columns.
