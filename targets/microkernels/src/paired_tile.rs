@@ -1,5 +1,5 @@
-//! The loop of the largest tile of paired terms, for AVX-512 and AVX2. It needs every register, and the compiler would
-//! spill.
+//! The loop of the largest tiles of paired terms, for AVX-512 and AVX2. They need nearly every register, and the
+//! compiler would spill.
 
 use std::arch::x86_64::{__m256, __m512};
 
@@ -104,4 +104,14 @@ add_groups!(
     "{b}": (2 8 10) (3 9 11);
     "{c}": (4 8 10) (5 9 11);
     "{d}": (6 8 10) (7 9 11);
+);
+
+add_groups!(
+    three_rows_of_two, "avx2,fma", [__m256; 6], [a b c],
+    ["ymm0" 0 "ymm1" 1 "ymm2" 2 "ymm3" 3 "ymm4" 4 "ymm5" 5],
+    ["ymm8" "ymm9" "ymm10" "ymm11" "ymm12" "ymm13" "ymm14" "ymm15"],
+    "ymm", [12 13 14 15], [0: 8 10, 32: 9 11],
+    "{a}": (0 8 10) (1 9 11);
+    "{b}": (2 8 10) (3 9 11);
+    "{c}": (4 8 10) (5 9 11);
 );

@@ -159,28 +159,22 @@ impl Block<'_> {
                             };
                         }
                         let groups = if K::IS_PAIRED { run.steps / GROUP } else { 0 };
-                        let is_largest = matches!((R, V, lanes), (5, 4, 16) | (4, 2, 8));
+                        let is_largest = matches!((R, V, lanes), (5, 4, 16) | (3 | 4, 2, 8));
                         #[cfg(target_arch = "x86_64")]
                         if is_largest && groups > 0 {
                             use crate::memory::same_bits;
-                            use crate::paired_tile::{five_rows_of_four, four_rows_of_two};
+                            use crate::paired_tile::{five_rows_of_four, four_rows_of_two, three_rows_of_two};
                             let (rows, terms) = (left.map(|row| row.byte_offset(at)), groups * GROUP);
                             let (columns, fetched) = ((right, step.right), (ahead, pace));
-                            sums = match lanes {
-                                16 => same_bits(five_rows_of_four(
-                                    same_bits(sums),
-                                    same_bits(rows),
-                                    columns,
-                                    fetched,
-                                    groups,
-                                )),
-                                _ => same_bits(four_rows_of_two(
-                                    same_bits(sums),
-                                    same_bits(rows),
-                                    columns,
-                                    fetched,
-                                    groups,
-                                )),
+                            macro_rules! by {
+                                ($tile:ident) => {
+                                    same_bits($tile(same_bits(sums), same_bits(rows), columns, fetched, groups))
+                                };
+                            }
+                            sums = match R {
+                                5 => by!(five_rows_of_four),
+                                4 => by!(four_rows_of_two),
+                                _ => by!(three_rows_of_two),
                             };
                             (at, right) = (at + 4 * terms as isize, right.wrapping_offset(terms as isize * step.right));
                             ahead = ahead.wrapping_add(terms * pace);
