@@ -100,7 +100,7 @@ param min_narrowed = 128 KiB
 # The matrix microkernel widens the floats of 16 bits as it reads them.
 fact stored_type(w) = match w {
   _ if fused_factors or dtype(w) != f32 => dtype(w),
-  tensor [..] cast(x[..], _) if dtype(x) in [f16, bf16] => dtype(x),
+  tensor [..] cast(narrow, _) if dtype(narrow) in [f16, bf16] => dtype(narrow),
   _ => if bytes(w) >= min_narrowed and any_bits(w, 65535) is false then bf16 else f32,
 }
 
@@ -116,9 +116,12 @@ rule pack_weights: exact
   if group_size(v) == 1 and is_weight(w) and can_pack(v, right, column)
   let [outer, width] = [outer_loops(v, right), panel_width(column)]
   if not (known(i == [0, ..outer, column] and shape(w)[-1] == width) or name(w) == "global")
+  let is_widened_at_load = half_conversions == 0 and dtype(w) == f32 and stored_type(w) == f16 and region() == "program"
+  let T = if is_widened_at_load then f32 else stored_type(w)
   let panels = tensor [panel < ceil_div(extent(column), width), ..j < [extent(j) for j in outer], lane < width]
-    cast(substitute(right, [..outer, column], [..j, panel * width + lane]) ?? 0, stored_type(w))
-  => with_part(v, right, cast(panels[column // width, ..outer, column % width], dtype(w)))
+    cast(substitute(right, [..outer, column], [..j, panel * width + lane]) ?? 0, T)
+  let stored = if is_widened_at_load then global(panels, upstream(panels, x -> not is_root(x))) else panels
+  => with_part(v, right, cast(stored[column // width, ..outer, column % width], dtype(w)))
 
 # Where one instruction takes several terms, each column has those side by side. The last group is filled with zeros.
 rule pack_groups: exact

@@ -13,6 +13,9 @@ param bf16_products = 0
 param unsigned_byte_products = 1
 param signed_byte_products = 0
 
+# 1 if one instruction widens a vector of f16.
+param half_conversions = 1
+
 # 1 if vector additions have units of their own, beside those that multiply.
 param spare_adders = 0
 

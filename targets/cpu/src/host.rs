@@ -74,6 +74,7 @@ pub fn machine_parameters(isa: &Isa, threads: usize, may_round: bool) -> Vec<(&'
         ("tile_columns", isa.columns),
         ("unsigned_byte_products", (isa.bytes == Some(Terms::ByteQuads)).into()),
         ("signed_byte_products", (isa.bytes == Some(Terms::SignedQuads)).into()),
+        ("half_conversions", (isa.name != "sse2").into()),
         ("spare_adders", has_spare_adders(isa).into()),
         ("level_2_width", if amd_family() >= ZEN_5 { 64 } else { 32 }),
         ("bf16_products", (may_round && isa.name == "avx512" && has_bf16()).into()),
