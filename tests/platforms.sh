@@ -13,7 +13,7 @@ cd "$(dirname "$0")/.."
 # The standard library is built from source, since not every target has one ready for this compiler.
 tools="${XDG_CACHE_HOME:-$HOME/.cache}/tenon-platforms"
 [ -x "$tools/bin/cargo" ] || micromamba create --yes --quiet --prefix "$tools" --channel conda-forge rust=1.95 rust-src=1.95
-packages=(clang llvm gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+packages=(clang gcc-mingw-w64-x86-64-win32 gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 dpkg -s "${packages[@]}" >/dev/null 2>&1 || { apt-get update -qq && apt-get install -qq "${packages[@]}"; }
 
 arm=aarch64-unknown-linux-gnu
@@ -35,10 +35,10 @@ arm_tenon() {
 for stage; do
   case $stage in
   check)
-    # Checking still builds a little C and assembly.
-    export CC_x86_64_pc_windows_msvc=clang AR_x86_64_pc_windows_msvc=llvm-lib CC_aarch64_apple_darwin=clang
-    cargo_for x86_64-pc-windows-msvc check -p tenon-compiler
-    cargo_for aarch64-apple-darwin check -p tenon-compiler
+    # Checking still builds some C. It is never linked, so MinGW's headers and Linux's will do.
+    cargo_for x86_64-pc-windows-gnu check -p tenon-compiler
+    CC_aarch64_apple_darwin=clang CFLAGS_aarch64_apple_darwin="-isystem $QEMU_LD_PREFIX/include -U__nonnull" \
+      cargo_for aarch64-apple-darwin check -p tenon-compiler
     ;;
   rust)
     "$(arm_tenon)" test tests/golden

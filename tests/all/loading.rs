@@ -31,12 +31,12 @@ fn replace(path: &Path) {
 }
 
 fn every_target() -> Vec<Options> {
-    let mut targets = both_targets().to_vec();
+    let targets = both_targets().into_iter();
     #[cfg(feature = "gpu")]
-    if crate::support::has_adapter() {
-        targets.push(Options { target: Some(tenon::Target::Gpu), ..Options::default() });
-    }
-    targets
+    let targets = targets.chain(
+        crate::support::has_adapter().then(|| Options { target: Some(tenon::Target::Gpu), ..Options::default() }),
+    );
+    targets.collect()
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use tenon::ir::{Bindings, Function, Number};
-use tenon::{Compiler, DType, Model, Options, Part, RunOptions, Source, Target, Tensor, Type, samples};
+use tenon::{Compiler, DType, Model, Options, Part, RunOptions, Target, Tensor, Type, samples};
 
 use crate::layers::{Layers, assert_agree};
 use crate::support::{run, seeds, source};
@@ -174,7 +174,7 @@ fn agree_on(x: &Tensor, ty: &Type, bodies: &[String], options: Options, toleranc
     let (target, options) = ((options.target, options.instruction_set.clone()), [options, on(Target::Reference)]);
     #[cfg(feature = "gpu")]
     if target.0 == Some(Target::Gpu) {
-        crate::gpu::validate(&Source::text(&format!("tenon 1\n{program}")), &options[0]);
+        crate::gpu::validate(&tenon::Source::text(&format!("tenon 1\n{program}")), &options[0]);
         if !crate::support::has_adapter() {
             return;
         }
